@@ -12,7 +12,7 @@ import torch
 import pytest_autograd
 from autograd_diagnosis.history.vitals import MAX_STEPS
 from benchmarks import workloads
-from pytest_autograd.rewind.rewinder import TRACED_STEPS
+from pytest_autograd.rerun.rewind.rewinder import TRACED_STEPS
 
 # Each workload has its goal, the steps before a round's measurement, and the steps measured.
 # On `mlp`, the thinning of old steps shows, so that has begun by then.

@@ -16,8 +16,8 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.collector import Settings
 from benchmarks import workloads
 from benchmarks.peers import PEERS
-from pytest_autograd.runner import Runner
-from pytest_autograd.runtest import end_stacks_at_pytest
+from pytest_autograd.plugin.runtest import end_stacks_at_pytest
+from pytest_autograd.run.runner import Runner
 from pytest_autograd.standalone.plugins import hooks_for
 
 ROUNDS = 15

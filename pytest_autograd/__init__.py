@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autograd_diagnosis.checks.common.evidence import EvidenceCheck as EvidenceCheck
     from autograd_diagnosis.model.errors import AutogradError as AutogradError
     from autograd_diagnosis.model.finding import Finding as Finding
     from autograd_diagnosis.model.finding import Role as Role
@@ -25,16 +24,16 @@ if TYPE_CHECKING:
     from autograd_diagnosis.trace.events import Failure as Failure
     from autograd_diagnosis.trace.events import NodeRun as NodeRun
     from autograd_diagnosis.trace.events import OptimizerEvent as OptimizerEvent
+    from autograd_diagnosis.trace.evidence import EvidenceCheck as EvidenceCheck
     from autograd_diagnosis.trace.ops import Op as Op
     from autograd_diagnosis.trace.tables import WeakTable as WeakTable
-
-    from .hooks import EngineSpec as EngineSpec
-    from .runtest import AutogradWarning as AutogradWarning
-    from .standalone.watch import watch as watch
+    from pytest_autograd.plugin.runtest import AutogradWarning as AutogradWarning
+    from pytest_autograd.run.hooks import EngineSpec as EngineSpec
+    from pytest_autograd.standalone.watch import watch as watch
 
 # These are loaded on first use: pytest imports this package in every run, and they bring NumPy.
 _NAMES_BY_MODULE = {
-    "autograd_diagnosis.checks.common.evidence": "EvidenceCheck",
+    "autograd_diagnosis.trace.evidence": "EvidenceCheck",
     "autograd_diagnosis.model.errors": "AutogradError",
     "autograd_diagnosis.model.finding": "Finding Role Span",
     "autograd_diagnosis.model.kinds": "Kind Severity",
@@ -47,8 +46,8 @@ _NAMES_BY_MODULE = {
     ),
     "autograd_diagnosis.trace.ops": "Op",
     "autograd_diagnosis.trace.tables": "WeakTable",
-    "pytest_autograd.hooks": "EngineSpec",
-    "pytest_autograd.runtest": "AutogradWarning",
+    "pytest_autograd.run.hooks": "EngineSpec",
+    "pytest_autograd.plugin.runtest": "AutogradWarning",
     "pytest_autograd.standalone.watch": "watch",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -1,6 +1,6 @@
 import sys
 
-from .script import main
+from pytest_autograd.standalone.script import main
 
 if __name__ == "__main__":
     sys.exit(main())

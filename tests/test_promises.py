@@ -5,11 +5,9 @@ import shutil
 from pathlib import Path
 
 import autograd_core
-from autograd_core.diagnosis import report
-from autograd_core.diagnosis.adapter import Adapter
-from autograd_core.diagnosis.cache import Cache
-from autograd_core.diagnosis.engine import Engine
-from autograd_core.diagnosis.finding import Finding, Kind, Role
+from autograd_diagnosis.output import report
+from autograd_diagnosis.output.cache import Cache
+from pytest_autograd import Adapter, Engine, Finding, Kind, Role
 
 RELEASED = Path(__file__).parent / "released"
 KINDS = [Kind.INPLACE_CONFLICT, Kind.NAN_GRADIENT]
@@ -58,7 +56,7 @@ def test_an_adapter_that_was_written_against_the_release(project):
         "conftest.py",
         """
         import toy
-        from autograd_core.diagnosis.adapter import Adapter
+        from pytest_autograd import Adapter
         from autograd_core.tracing import BundledEngine
         from autograd_core import observer
         from pytest_autograd import EngineSpec

@@ -13,8 +13,8 @@ from autograd_diagnosis.trace.check import Check, Context, Dispatch
 from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.engine import Engine, Extras
 from autograd_diagnosis.trace.events import Failure
-from autograd_diagnosis.trace.knowledge import Knowledge
 from autograd_diagnosis.trace.passes import Passes
+from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.steps import Optimizers
 from autograd_diagnosis.trace.trace import Trace
 
@@ -28,9 +28,9 @@ class Adapter(ABC):
     """
 
     def __init__(self, engine: Engine, extras: Extras | None = None) -> None:
-        self.known = Knowledge(engine, extras or Extras())
-        self._idle = Dispatch(Context(self.known, Collector(Spans(Path(), UserCode()))), [])
-        self.trace = Trace(self.known, self._idle, self.classify)
+        self.state = TraceState(engine, extras or Extras())
+        self._idle = Dispatch(Context(self.state, Collector(Spans(Path(), UserCode()))), [])
+        self.trace = Trace(self.state, self._idle, self.classify)
         self.passes = Passes(self.trace)
         self.optimizers = Optimizers(self.trace)
         self.is_active = False  # While this is false, whatever is installed only passes calls on.
@@ -51,7 +51,7 @@ class Adapter(ABC):
 
     def random_state(self) -> Callable[[], None]:
         """Return a function that puts the engine's random state back to what it is now."""
-        return self.known.extras.random_state()
+        return self.state.extras.random_state()
 
     def classify(self, error: BaseException) -> errors.EngineError:
         """Say what one of the engine's errors is about."""
@@ -60,7 +60,7 @@ class Adapter(ABC):
     def start(
         self, collector: Collector, checks: Iterable[type[Check]] = (), outermost: bool = False
     ) -> None:
-        dispatch = Dispatch(Context(self.known, collector), checks)
+        dispatch = Dispatch(Context(self.state, collector), checks)
         self._runs.insert(0 if outermost else len(self._runs), dispatch)
         self.trace.switch_to(self._runs[-1])
         if len(self._runs) == 1:
@@ -69,7 +69,7 @@ class Adapter(ABC):
                 self.install_counter()
             else:
                 self.install()
-            self.known.first_sequence_nr = self.trace.engine.next_sequence_nr()
+            self.state.first_sequence_nr = self.trace.engine.next_sequence_nr()
         self.is_active = not self._is_counting
 
     def untraced_backward(self, run: Callable[[], Any]) -> Any:

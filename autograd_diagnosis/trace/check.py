@@ -25,8 +25,8 @@ from autograd_diagnosis.trace.events import (
     OptimizerEvent,
     ParallelForward,
 )
-from autograd_diagnosis.trace.knowledge import Knowledge
 from autograd_diagnosis.trace.ops import Op
+from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord
 
 C = TypeVar("C", bound="Check")
@@ -35,8 +35,8 @@ C = TypeVar("C", bound="Check")
 class Context:
     """What the checks of one engine share during one test, script or block."""
 
-    def __init__(self, known: Knowledge, collector: Collector) -> None:
-        self.known = known
+    def __init__(self, state: TraceState, collector: Collector) -> None:
+        self.state = state
         self.collector = collector
         self.checks: dict[type[Check], Any] = {}
 
@@ -62,8 +62,8 @@ class Check:
         self.context = context
         self.collector = context.collector
         self.spans = context.collector.spans
-        self.known = context.known
-        self.engine = context.known.engine
+        self.state = context.state
+        self.engine = context.state.engine
 
     def wants(self, op: Op) -> bool:
         """Say whether `after_op` is to be called for this op. It is asked once for each op."""
@@ -180,7 +180,7 @@ class Check:
 
     def name_of(self, tensor: Any) -> str:
         """Return a leaf's name, such as "encoder.0.weight", or "" where none is known."""
-        if path := self.known.sites.modules.path(tensor):
+        if path := self.state.sites.modules.path(tensor):
             return path
         names = (
             name

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from autograd_diagnosis.trace.engine import Array, Tensor
-from autograd_diagnosis.trace.knowledge import Knowledge
+from autograd_diagnosis.trace.state import TraceState
 
 _MAX_BATCH_ELEMENTS = 4_000_000  # To be read together, tensors are first copied on their device.
 
@@ -21,7 +21,7 @@ def memory_order(values: Array) -> list[int]:
     return sorted(range(values.ndim), key=lambda axis: -values.strides[axis])
 
 
-def checksums(known: Knowledge, tensors: Sequence[Tensor]) -> list[int]:
+def checksums(state: TraceState, tensors: Sequence[Tensor]) -> list[int]:
     """Return a checksum for each tensor, with few waits for their device."""
     batches: list[list[Tensor]] = []
     room = 0
@@ -33,6 +33,6 @@ def checksums(known: Knowledge, tensors: Sequence[Tensor]) -> list[int]:
         room -= tensor.numel()
     found = []
     for batch in batches:
-        space = known.workspace(batch)
+        space = state.workspace(batch)
         found += [checksum(each) for each in space.read([space.values(x) for x in batch])]
     return found

@@ -11,7 +11,7 @@ from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.errors import EngineError
 from autograd_diagnosis.trace.ops import Op
-from autograd_diagnosis.trace.recorder import SiteRecorder
+from autograd_diagnosis.trace.sites import SiteRecorder
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord
 
 
@@ -152,7 +152,7 @@ class Region:
 
     def __init__(self) -> None:
         self.runs = 0  # How many of its runs have begun.
-        self.kept: dict[object, Any] = {}  # Each check may keep a value here, under its own key.
+        self.check_data: dict[object, Any] = {}  # Each check uses a key of its own.
 
 
 class NodeRun:
@@ -194,7 +194,7 @@ class Backward:
     builds_graph: bool = False
     # Once it has finished: each leaf with its `.grad`, or each input of `grad()` with its result.
     arrivals: list[tuple[Tensor, Tensor | None]] = field(default_factory=list)
-    kept: dict[object, Any] = field(default_factory=dict)  # As on a node's record.
+    check_data: dict[object, Any] = field(default_factory=dict)  # As on a node's record.
     inner_error: int = 0  # The id of an error that a nested pass has seen.
     is_over: bool = False
 
@@ -212,7 +212,7 @@ class Backward:
         """Let go of all tensors, as a device's thread goes on pointing at its last pass."""
         self.is_over = True
         self.roots, self.gradients, self.inputs, self.leaves, self.arrivals = [], [], [], [], []
-        self.running, self.hooks, self.kept = {}, {}, {}
+        self.running, self.hooks, self.check_data = {}, {}, {}
 
 
 @dataclass

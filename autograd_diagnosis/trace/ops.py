@@ -44,7 +44,7 @@ class Op:
     stays_finite: bool = False  # From finite values, neither it nor its backward makes others.
     selects: bool = False  # Each element of its result is an element of its first operand.
     tests_values: bool = False  # It asks whether values are finite.
-    repairs: bool = False  # It is a usual way to replace a NaN.
+    can_replace_nan: bool = False  # It is a usual way to replace a NaN.
     is_flat: bool = False  # Its slope is zero everywhere.
     saturates: bool = False  # Its slope can be exactly zero for a whole input.
     combines: bool = False  # It is arithmetic between two tensors that it broadcasts.
@@ -69,7 +69,7 @@ _MATH = Op(is_elementwise=True)
 
 ROWS: list[tuple[Op, str]] = [
     # These write.
-    (Op(writes=Writes.FIRST, repairs=True), "__setitem__"),
+    (Op(writes=Writes.FIRST, can_replace_nan=True), "__setitem__"),
     (Op(writes=Writes.RENORMED_WEIGHT), "embedding embedding_bag"),
     (Op(writes=Writes.RUNNING_STATISTICS, skips_version=True), "batch_norm instance_norm"),
     (replace(_UNVERSIONED, is_elementwise=True), "step"),
@@ -122,7 +122,7 @@ ROWS: list[tuple[Op, str]] = [
         "ceil fix floor floor_divide heaviside round sgn sign trunc",
     ),
     (replace(_MATH, saturates=True, stays_finite=True), "relu sigmoid tanh"),
-    (replace(_MATH, saturates=True, repairs=True), "clamp clamp_max clamp_min clip"),
+    (replace(_MATH, saturates=True, can_replace_nan=True), "clamp clamp_max clamp_min clip"),
     (Op(saturates=True), "layer_norm log_softmax normalize softmax softmin"),
     (Op(saturates=True, is_loss=True), "cross_entropy"),
     # These compute.
@@ -135,7 +135,7 @@ ROWS: list[tuple[Op, str]] = [
         """binary_cross_entropy binary_cross_entropy_with_logits huber_loss kl_div l1_loss mse_loss
         poisson_nll_loss smooth_l1_loss soft_margin_loss""",
     ),
-    (replace(_MATH, repairs=True), "masked_fill nan_to_num where"),
+    (replace(_MATH, can_replace_nan=True), "masked_fill nan_to_num where"),
     (replace(_MATH, stays_finite=True), "abs clone contiguous"),
     (replace(_MATH, reads_first_only=True), "to type_as"),
     (

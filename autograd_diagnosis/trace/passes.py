@@ -71,7 +71,7 @@ class Passes:
             self._active.remove(backward)
             backward.end()
             if outer is None:
-                trace.known.period = Period(collector.step_count + 1)
+                trace.state.period = Period(collector.step_count + 1)
                 if collector.kept_locals is not None:
                     collector.kept_locals.backward_ended()
         if collector.has_news:
@@ -87,7 +87,7 @@ class Passes:
         run = NodeRun(backward, node, engine.record(node), grad_outputs)
         thread.run = backward.running[node] = run
         if run.record is None:
-            if engine.sequence_nr(node) < self._trace.known.first_sequence_nr:
+            if engine.sequence_nr(node) < self._trace.state.first_sequence_nr:
                 self._trace.collector.remarks[OLDER_GRAPH] = None
         elif engine.is_grad_enabled():
             backward.builds_graph = True
@@ -156,14 +156,14 @@ class Passes:
         self._trace.emit("backward_started", backward)
 
     def _finish(self, backward: Backward, result: Any) -> None:
-        known = self._trace.known
+        state = self._trace.state
         if backward.accumulates:
             backward.arrivals = [(leaf, leaf.grad) for leaf in backward.leaves]
             for tensor, gradient in backward.arrivals:
                 if gradient is not None:
-                    leaf = known.leaf(tensor)
-                    leaf.graded_in = backward.serial
-                    if (storage := known.storage(gradient)) is not None:
+                    leaf = state.leaf(tensor)
+                    leaf.last_backward_with_gradient = backward.serial
+                    if (storage := state.storage(gradient)) is not None:
                         storage.gradient_of = leaf
         else:
             pairs = zip(backward.inputs, result, strict=False)

@@ -156,7 +156,7 @@ class Step:
         if self._event is not None:
             trace.emit("after_step", self._event)
         collector.step_count += 1
-        trace.known.period = Period(collector.step_count + 1)
+        trace.state.period = Period(collector.step_count + 1)
 
 
 class _Closure:
@@ -174,11 +174,11 @@ class _Closure:
 
 
 def _describe(trace: Trace, optimizer: Any, frame: FrameType) -> OptimizerEvent:
-    parameters = [(each, trace.known.leaf(each)) for each in parameters_of(optimizer)]
+    parameters = [(each, trace.state.leaf(each)) for each in parameters_of(optimizer)]
     for _, leaf in parameters:
-        leaf.is_held = True
+        leaf.is_in_optimizer = True
     trace.collector.has_optimizer = True
     number = trace.collector.step_count + 1
-    known = trace.known.optimizers
-    identity = known.find(optimizer) or known.put(optimizer, now())
+    seen_optimizers = trace.state.optimizers
+    identity = seen_optimizers.find(optimizer) or seen_optimizers.put(optimizer, now())
     return OptimizerEvent(trace.sites, frame, optimizer, parameters, identity, number)

@@ -67,8 +67,8 @@ class LeafRecord:
     # Defaults on the class make a new record cheap.
     made: Site | None = None
     made_at = 0
-    is_held = False  # An optimizer has it.
-    graded_in = 0  # The serial number of the last pass that gave it a gradient.
+    is_in_optimizer = False  # An optimizer has it.
+    last_backward_with_gradient = 0  # The serial number of the last pass that gave it a gradient.
     written_at = 0
 
     def __init__(self, table: "WeakTable[LeafRecord]", tensor: object) -> None:
@@ -107,7 +107,7 @@ class Period:
 class NodeRecord:
     """What is known of a node of the graph. It lives on the node."""
 
-    __slots__ = ("freed_by", "kept", "parent", "period", "ran_in", "site")
+    __slots__ = ("check_data", "freed_by", "parent", "period", "ran_in", "site")
 
     def __init__(
         self, site: Site, period: Period, parent: "tuple[str, NodeRecord] | None" = None
@@ -117,7 +117,7 @@ class NodeRecord:
         self.parent = parent  # The node whose backward made this one, with its name.
         self.ran_in = 0  # The serial number of the last pass that ran it.
         self.freed_by: Site | None = None
-        self.kept: dict[object, Any] = {}  # Each check may keep a value here, under its own key.
+        self.check_data: dict[object, Any] = {}  # Each check uses a key of its own.
 
     @property
     def forward_site(self) -> Site:

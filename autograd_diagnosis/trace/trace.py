@@ -13,12 +13,11 @@ import numpy as np
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Dispatch
-from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Assignment, Call, Clearing, Region, tensors_in
-from autograd_diagnosis.trace.knowledge import Knowledge
 from autograd_diagnosis.trace.ops import Op, Writes, op_named
+from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord, now
 
 __tracebackhide__ = True
@@ -32,12 +31,15 @@ class Trace:
     """The trace of one engine. The checks of the innermost test or block get its events."""
 
     def __init__(
-        self, known: Knowledge, dispatch: Dispatch, classify: Callable[[BaseException], EngineError]
+        self,
+        state: TraceState,
+        dispatch: Dispatch,
+        classify: Callable[[BaseException], EngineError],
     ) -> None:
-        self.known = known
-        self.engine = known.engine
-        self.thread = known.thread
-        self.sites = known.sites
+        self.state = state
+        self.engine = state.engine
+        self.thread = state.thread
+        self.sites = state.sites
         self.classify = classify
         self.switch_to(dispatch)
 
@@ -45,11 +47,6 @@ class Trace:
         self.dispatch = dispatch
         self.collector = dispatch.collector
         self.sites.kept_locals = self.collector.kept_locals
-
-    @property
-    def case(self) -> Collector:
-        """Another name for the collector, which adapters may use."""
-        return self.collector
 
     def op(
         self,
@@ -217,7 +214,7 @@ class Trace:
             number = engine.sequence_nr(node)
             is_new = first_nr <= number < end_nr or (number == _RUNS_FIRST and node.next_functions)
             if is_new and engine.record(node) is None:
-                record = NodeRecord(site, self.known.period, parent)
+                record = NodeRecord(site, self.state.period, parent)
                 engine.attach(node, record)
                 records.append(record)
                 for listener in self.dispatch.node_created:
@@ -234,7 +231,7 @@ class Trace:
         node = engine.grad_fn(call.results[0])
         if node is None or engine.sequence_nr(node) != number or call.custom_function:
             return False
-        record = NodeRecord(call.site, self.known.period)
+        record = NodeRecord(call.site, self.state.period)
         engine.attach(node, record)
         call.records = (record,)
         for listener in self.dispatch.node_created:
@@ -244,7 +241,7 @@ class Trace:
     def clear_gradients(
         self, tensors: Iterable[Tensor], frame: FrameType | None, optimizer: Any = None
     ) -> None:
-        leaves = [leaf for tensor in tensors if (leaf := self.known.leaves.find(tensor))]
+        leaves = [leaf for tensor in tensors if (leaf := self.state.leaves.find(tensor))]
         self.emit("gradients_cleared", Clearing(self.sites, frame, leaves, optimizer))
 
     def _fail_call(self, call: Call, exception: Exception) -> None:
@@ -256,12 +253,12 @@ class Trace:
 
     def _note_assignment(self, assignment: Assignment) -> None:
         value = assignment.value
-        if self.known.extras.is_module(value) or self.known.extras.is_parameter(value):
+        if self.state.extras.is_module(value) or self.state.extras.is_parameter(value):
             self.sites.modules.link(assignment.module, assignment.attribute, value)
         self.emit("attribute_set", assignment)
 
     def _note_writes(self, call: Call) -> None:
-        engine, known, op = self.engine, self.known, call.op
+        engine, state, op = self.engine, self.state, call.op
         call.written = [
             target
             for target, before in zip(call.targets, call.versions, strict=True)
@@ -272,8 +269,8 @@ class Trace:
         call.results = [*call.written, *(each for each in returned if id(each) not in written)]
         zeroed = []
         for tensor in call.written:
-            leaf = known.leaves.find(tensor if tensor._base is None else tensor._base)
-            if (storage := known.storage(tensor)) is not None:
+            leaf = state.leaves.find(tensor if tensor._base is None else tensor._base)
+            if (storage := state.storage(tensor)) is not None:
                 storage.last_write = call.site
                 storage.is_remote |= op.is_collective
                 leaf = leaf or storage.leaf
@@ -286,16 +283,16 @@ class Trace:
 
     def _note_facts(self, call: Call) -> None:
         """Update the tables for a call that has made no node."""
-        known, op, operands = self.known, call.op, call.operands
+        state, op, operands = self.state, call.op, call.operands
         if op.name == "set_grad" and len(operands) == 1:
             self.clear_gradients(operands, call.frame)
         elif op.aliases and is_tracked_leaf(self.engine, operands[0]):
-            if (storage := known.storage(operands[0])) is not None:
-                storage.leaf = known.leaf(operands[0])
+            if (storage := state.storage(operands[0])) is not None:
+                storage.leaf = state.leaf(operands[0])
         elif op.shares_with_numpy:
             self._note_alias(call)
         if call.results and (op.makes_leaf or call.kwargs.get("requires_grad")):
-            leaf = known.leaf(call.results[0])
+            leaf = state.leaf(call.results[0])
             if leaf.made is None:
                 leaf.made, leaf.made_at = call.site, now()
 
@@ -309,13 +306,13 @@ class Trace:
             return
         for tensor in shared:
             memory = self.engine.storage(tensor)
-            storage = self.known.storage(tensor)
+            storage = self.state.storage(tensor)
             if storage is not None and self.engine.is_shared_with_numpy(memory):
                 array = call.result if call.op.exits else next(iter(call.args), None)
                 if storage.alias is None and not call.op.exits:
                     storage.is_borrowed = is_foreign(array, self.engine.tensor_type)
                 storage.alias = call.site
-                writer = self.known.extras.follow_array(array, was_given=not call.op.exits)
+                writer = self.state.extras.follow_array(array, was_given=not call.op.exits)
                 others = [each for each in storage.writers if each()]
                 if len(others) >= _MAX_ARRAYS:
                     others = [lambda: True]

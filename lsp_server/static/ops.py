@@ -10,7 +10,7 @@ OUTPUT = -1
 
 
 @dataclass(frozen=True)
-class Op:
+class StaticOp:
     # Pairs of what is saved (an argument's index, or OUTPUT) and the argument whose gradient
     # needs it: nothing is saved for an argument that needs no gradient.
     saves: tuple[tuple[int, int], ...] = ()
@@ -18,34 +18,34 @@ class Op:
     is_view: bool = False
 
 
-def _each(names: str, op: Op) -> dict[str, Op]:
+def _each(names: str, op: StaticOp) -> dict[str, StaticOp]:
     return dict.fromkeys(names.split(), op)
 
 
 OPS = {
     **_each(
         "exp expm1 log_softmax reciprocal relu rsqrt sigmoid softmax sqrt tan tanh",
-        Op(saves=((OUTPUT, 0),)),
+        StaticOp(saves=((OUTPUT, 0),)),
     ),
     **_each(
         "abs acos acosh asin asinh atan atanh clamp clamp_max clamp_min cos cosh erf gelu "
         "layer_norm lgamma log log10 log1p log2 logit logsigmoid normalize pow silu sin sinh "
         "softplus square var",
-        Op(saves=((0, 0),)),
+        StaticOp(saves=((0, 0),)),
     ),
-    **_each("amax amin logsumexp norm prod std", Op(saves=((0, 0), (OUTPUT, 0)))),
-    **_each("bmm dot linear matmul mm mul mv", Op(((0, 1), (1, 0)), differentiable=(0, 1))),
-    "div": Op(((1, 0), (0, 1)), differentiable=(0, 1)),
-    "masked_fill": Op(saves=((1, 0),)),
-    "where": Op(((0, 1), (0, 2)), differentiable=(1, 2)),
+    **_each("amax amin logsumexp norm prod std", StaticOp(saves=((0, 0), (OUTPUT, 0)))),
+    **_each("bmm dot linear matmul mm mul mv", StaticOp(((0, 1), (1, 0)), differentiable=(0, 1))),
+    "div": StaticOp(((1, 0), (0, 1)), differentiable=(0, 1)),
+    "masked_fill": StaticOp(saves=((1, 0),)),
+    "where": StaticOp(((0, 1), (0, 2)), differentiable=(1, 2)),
     **_each(
         "diagonal expand expand_as movedim narrow permute select squeeze t transpose unflatten "
         "unsqueeze view view_as",
-        Op(is_view=True),
+        StaticOp(is_view=True),
     ),
     # The rest only pass the gradient on. Whether `reshape` or `to` copies depends on the data.
-    **_each("add copy lerp maximum minimum sub", Op(differentiable=(0, 1))),
-    "einsum": Op(differentiable=(1, 2, 3)),
+    **_each("add copy lerp maximum minimum sub", StaticOp(differentiable=(0, 1))),
+    "einsum": StaticOp(differentiable=(1, 2, 3)),
     **_each(
         "adaptive_avg_pool2d avg_pool2d batch_norm bfloat16 binary_cross_entropy "
         "binary_cross_entropy_with_logits cat clip clone concat contiguous conv1d conv2d "
@@ -57,7 +57,7 @@ OPS = {
         "stack sum to tril triu type_as zero addcdiv addcmul avg_pool1d broadcast_to cdist "
         "conv3d conv_transpose2d cumprod diag index_fill masked_scatter masked_select "
         "max_pool1d nan_to_num outer pixel_shuffle tile trace unfold",
-        Op(),
+        StaticOp(),
     ),
 }
 

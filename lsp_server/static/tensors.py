@@ -4,7 +4,7 @@ import ast
 import re
 
 from .graph import Flow, Node, Site, Storage, Tape
-from .ops import FACTORIES, OPS, OUTPUT, SPLITS, VIEW_ATTRIBUTES, WITH_INDICES, Op
+from .ops import FACTORIES, OPS, OUTPUT, SPLITS, VIEW_ATTRIBUTES, WITH_INDICES, StaticOp
 from .values import (
     FALSE,
     NONE,
@@ -108,7 +108,7 @@ class Tensors:
 
     def write(self, name: str, operands: list[Value], site: Site) -> Value:
         """The in-place form of an op, on the first of `operands`."""
-        target, op = operands[0], OPS.get(name, Op())
+        target, op = operands[0], OPS.get(name, StaticOp())
         if type(target) is not Tensor:
             return target
         storage = target.storage
@@ -196,7 +196,7 @@ def _needs_the_other(user: Tensor, saved: Tensor) -> bool:
     return _is_tensor(user) and (flow is Flow.SURE or flow > saved.node.flow)
 
 
-def _inputs(op: Op, operands: list[Value]) -> list[Node]:
+def _inputs(op: StaticOp, operands: list[Value]) -> list[Node]:
     given = [operands[index] for index in op.differentiable if index < len(operands)]
     return [node for operand in given for node in nodes_in(operand)]
 

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from ..hooks import EngineSpec
+from pytest_autograd.run.hooks import EngineSpec
 
 if TYPE_CHECKING:
     from autograd_diagnosis.trace.adapter import Adapter
-
-    from ..rewind.loop import Loop
+    from pytest_autograd.rerun.rewind.loop import Loop
 
 
 def _bundled() -> "Adapter":
@@ -18,25 +17,25 @@ def _bundled() -> "Adapter":
 
 
 def _pytorch() -> "Adapter":
-    from .pytorch.adapter import TorchAdapter
+    from pytest_autograd.engines.pytorch.adapter import TorchAdapter
 
     return TorchAdapter()
 
 
 def _pytorch_light() -> "Adapter":
-    from .pytorch.light import LightWatch
+    from pytest_autograd.engines.pytorch.light import LightWatch
 
     return LightWatch()
 
 
 def _bundled_loop() -> "Loop":
-    from .bundled_loop import BundledLoop
+    from pytest_autograd.engines.bundled_loop import BundledLoop
 
     return BundledLoop()
 
 
 def _pytorch_loop() -> "Loop":
-    from .pytorch.loop import TorchLoop
+    from pytest_autograd.engines.pytorch.loop import TorchLoop
 
     return TorchLoop()
 

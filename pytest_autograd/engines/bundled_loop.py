@@ -9,9 +9,8 @@ import autograd_core
 from autograd_core import observer
 from autograd_core.autograd import passes
 from autograd_core.utils.data import DataLoader
-
-from ..patches import Function, Patches
-from ..rewind.loop import Indices, Loop, LoopEvents, loader_name, plain_indices
+from pytest_autograd.rerun.rewind.loop import Indices, Loop, LoopEvents, loader_name, plain_indices
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

@@ -17,12 +17,11 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output.report import encode_finding, write_json
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.trace.collector import MAX_ERRORS, Settings
-
-from ..children import Ticket
-from ..runner import running
-from .files import update_report
-from .plugins import hooks_for
-from .runner import StandaloneRunner
+from pytest_autograd.run.children import Ticket
+from pytest_autograd.run.runner import running
+from pytest_autograd.standalone.files import update_report
+from pytest_autograd.standalone.plugins import hooks_for
+from pytest_autograd.standalone.runner import StandaloneRunner
 
 __tracebackhide__ = True
 

@@ -11,11 +11,10 @@ from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.html import render_page
 from autograd_diagnosis.trace.collector import Settings
-
-from ..patches import Function, Patches
-from .plugins import hooks_for
-from .runner import StandaloneRunner
-from .terminal import say
+from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.standalone.plugins import hooks_for
+from pytest_autograd.standalone.runner import StandaloneRunner
+from pytest_autograd.standalone.terminal import say
 
 __tracebackhide__ = True
 

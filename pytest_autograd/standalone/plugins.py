@@ -17,8 +17,9 @@ from typing import Any
 
 import pluggy
 
-from .. import engines, hooks
-from .terminal import say
+from pytest_autograd import engines
+from pytest_autograd.run import hooks
+from pytest_autograd.standalone.terminal import say
 
 _HOOK_NAME = re.compile(rb"\bpytest_autograd_(engines|checks|help)\b")
 

@@ -23,17 +23,16 @@ from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
-
-from .. import debuggers
-from ..hooks import EngineSpec
-from ..page_file import discard_page, write_page
-from ..ranks import rank_and_world_size
-from ..rewind.rewinder import Rewinder
-from ..rewind.start import start_rewinder
-from ..runner import Runner
-from ..store import Store
-from .files import update_report
-from .terminal import say, show
+from pytest_autograd.rerun.rewind.rewinder import Rewinder
+from pytest_autograd.rerun.rewind.start import start_rewinder
+from pytest_autograd.run import debuggers
+from pytest_autograd.run.hooks import EngineSpec
+from pytest_autograd.run.page_file import discard_page, write_page
+from pytest_autograd.run.ranks import rank_and_world_size
+from pytest_autograd.run.runner import Runner
+from pytest_autograd.run.store import Store
+from pytest_autograd.standalone.files import update_report
+from pytest_autograd.standalone.terminal import say, show
 
 __tracebackhide__ = True
 

@@ -21,16 +21,15 @@ from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.source.user_code import is_our_machinery
 from autograd_diagnosis.trace.collector import Settings
-
-from .. import debuggers
-from ..children import Ticket
-from ..patches import Patches
-from ..rewind.snapshot_file import SnapshotError
-from ..rewind.start import rewind_settings
-from .child import ChildRunner
-from .plugins import hooks_for
-from .runner import StandaloneRunner
-from .terminal import say
+from pytest_autograd.rerun.rewind.snapshot_file import SnapshotError
+from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.run import debuggers
+from pytest_autograd.run.children import Ticket
+from pytest_autograd.run.patches import Patches
+from pytest_autograd.standalone.child import ChildRunner
+from pytest_autograd.standalone.plugins import hooks_for
+from pytest_autograd.standalone.runner import StandaloneRunner
+from pytest_autograd.standalone.terminal import say
 
 FOUND = 1
 

@@ -13,12 +13,11 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.trace.collector import Settings
-
-from ..rewind.start import rewind_settings
-from ..runner import running
-from . import terminal
-from .plugins import hooks_for
-from .runner import StandaloneRunner
+from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.run.runner import running
+from pytest_autograd.standalone import terminal
+from pytest_autograd.standalone.plugins import hooks_for
+from pytest_autograd.standalone.runner import StandaloneRunner
 
 __tracebackhide__ = True
 

@@ -2,7 +2,7 @@
 
 from autograd_diagnosis.model.finding import Kind, Severity
 from autograd_diagnosis.output.cache import Cache
-from pytest_autograd.store import Store
+from pytest_autograd.run.store import Store
 from tests.lsp_server.editor import finding
 from tests.project import Project
 

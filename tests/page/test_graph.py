@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import autograd_core as torch
-from autograd_diagnosis.checks.fault_graph.check import FaultGraphs
+from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
 from autograd_diagnosis.model.graph import EdgeType, NodeType
 from autograd_diagnosis.output.html import render_page
 from autograd_diagnosis.output.report import decode_finding, encode_finding

@@ -226,7 +226,7 @@ def test_hooks_change_the_help_and_add_an_engine(project):
     project.write(
         "conftest.py",
         """
-        from autograd_core.diagnosis.adapter import Adapter
+        from pytest_autograd import Adapter
         from autograd_core.tracing import BundledEngine
         from pytest_autograd import EngineSpec
 

@@ -53,7 +53,7 @@ class Run:
 
 
 @dataclass
-class Cause:
+class FindingGroup:
     """The findings of one cause, of which the first is shown."""
 
     id: str
@@ -75,7 +75,7 @@ class Cause:
 
 def render_page(findings: Iterable[Finding], root: Path, histories: Iterable[History] = ()) -> str:
     """Return a whole HTML document. Paths in it are relative to `root` where they lie inside."""
-    causes = [Cause(f"finding-{n}", group) for n, group in enumerate(by_cause(findings), 1)]
+    causes = [FindingGroup(f"finding-{n}", group) for n, group in enumerate(by_cause(findings), 1)]
     all_runs = _runs(list(histories), causes)
     templates = _templates()
     place = functools.cache(functools.partial(source.shown_path, root=root))
@@ -107,7 +107,7 @@ def render_page(findings: Iterable[Finding], root: Path, histories: Iterable[His
     )
 
 
-def _runs(histories: Sequence[History], causes: Sequence[Cause]) -> list[Run]:
+def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[Run]:
     """Link histories and causes. Those with a finding or an onset come first."""
     runs = [
         Run(f"timeline-{number}", history, [find_onset(t.samples) for t in history.timelines])

@@ -10,14 +10,13 @@ import torch
 from autograd_diagnosis.trace import tables
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Region
-
-from ...patches import Function, Patches
-from . import op_warnings, private
-from .backward import WatchedHook, run_backward, without_handles
-from .compiler import watch_compiler
-from .engine import TorchEngine, TorchExtras
-from .mode import Mode, is_out_of_sight, stands_aside
-from .training import Training
+from pytest_autograd.engines.pytorch import op_warnings, private
+from pytest_autograd.engines.pytorch.backward import WatchedHook, run_backward, without_handles
+from pytest_autograd.engines.pytorch.compiler import watch_compiler
+from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
+from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
+from pytest_autograd.engines.pytorch.training import Training
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

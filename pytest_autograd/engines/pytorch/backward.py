@@ -12,8 +12,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.engine import Engine, Node
 from autograd_diagnosis.trace.events import Backward
-
-from . import private, release
+from pytest_autograd.engines.pytorch import private, release
 
 __tracebackhide__ = True
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ...patches import Function, Patches
-from . import private
+from pytest_autograd.engines.pytorch import private
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

@@ -17,10 +17,9 @@ import torch
 from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.tables import NodeRecord
 from autograd_diagnosis.trace.workspace import Workspace
-
-from . import arrays, norms, private, release
-from .device import DeviceWorkspace, is_capturing
-from .transforms import plain
+from pytest_autograd.engines.pytorch import arrays, norms, private, release
+from pytest_autograd.engines.pytorch.device import DeviceWorkspace, is_capturing
+from pytest_autograd.engines.pytorch.transforms import plain
 
 _RECORD = "pytest_autograd"
 _MAX_COPIED_ELEMENTS = 16_384  # For fewer than these, a copy is quicker than a view.

@@ -19,10 +19,9 @@ from autograd_diagnosis.trace.checksum import checksum
 from autograd_diagnosis.trace.engine import Engine, Node
 from autograd_diagnosis.trace.tables import WeakTable
 from autograd_diagnosis.trace.trace import is_foreign
-
-from ...patches import Function, Patches
-from . import private
-from .op_warnings import FILTER, put_first
+from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch.op_warnings import FILTER, put_first
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

@@ -13,23 +13,22 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from autograd_diagnosis.checks.common.evidence import MIN_STEPS
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.kinds import Kind, Severity
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.recorder import SiteRecorder
+from autograd_diagnosis.trace.evidence import MIN_STEPS
+from autograd_diagnosis.trace.sites import SiteRecorder
 from autograd_diagnosis.trace.steps import parameters_of
 from autograd_diagnosis.trace.tables import WeakTable
-
-from ...patches import Function, Patches
-from . import op_warnings, private
-from .backward import graph_behind
-from .compiler import watch_compiler
-from .engine import TorchEngine, TorchExtras
-from .hidden_writes import Exposure, HiddenWrites
-from .mode import stands_aside
+from pytest_autograd.engines.pytorch import op_warnings, private
+from pytest_autograd.engines.pytorch.backward import graph_behind
+from pytest_autograd.engines.pytorch.compiler import watch_compiler
+from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
+from pytest_autograd.engines.pytorch.hidden_writes import Exposure, HiddenWrites
+from pytest_autograd.engines.pytorch.mode import stands_aside
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 
@@ -166,7 +165,7 @@ class LightWatch(Adapter):
 
     def _check_step(self, parameters: Sequence[torch.Tensor]) -> None:
         self._steps.note_step(parameters)
-        if not all(self.known.are_finite(parameters)):
+        if not all(self.state.are_finite(parameters)):
             self.trace.collector.is_suspect = True
 
     def _checking(self, original: Function) -> Function:
@@ -213,7 +212,7 @@ class LightWatch(Adapter):
             self._steps.note_pass(backward.leaves)
         losses = [each for each in outputs if isinstance(each, torch.Tensor)]
         gradients = [each for each in results if each is not None]
-        finite = self.known.are_finite([*losses, *gradients])
+        finite = self.state.are_finite([*losses, *gradients])
         kind = Kind.NAN_GRADIENT if all(finite[: len(losses)]) else Kind.NAN_FORWARD
         if kind is Kind.NAN_FORWARD:
             self._suspect(kind, Severity.WARNING, kind)

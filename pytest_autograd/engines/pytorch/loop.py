@@ -13,12 +13,11 @@ from torch.optim.optimizer import (
 )
 
 from autograd_diagnosis.trace.tables import WeakTable
-
-from ...patches import Function, Patches
-from ...rewind.agreement import Ranks
-from ...rewind.loop import Indices, Loop, LoopEvents, loader_name, plain_indices
-from . import private
-from .mode import stands_aside
+from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch.mode import stands_aside
+from pytest_autograd.rerun.rewind.agreement import Ranks
+from pytest_autograd.rerun.rewind.loop import Indices, Loop, LoopEvents, loader_name, plain_indices
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

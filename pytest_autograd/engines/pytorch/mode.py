@@ -13,9 +13,8 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from autograd_diagnosis.trace.adapter import Adapter
-
-from . import op_warnings, private, transforms
-from .backward import WatchedHook
+from pytest_autograd.engines.pytorch import op_warnings, private, transforms
+from pytest_autograd.engines.pytorch.backward import WatchedHook
 
 __tracebackhide__ = True
 

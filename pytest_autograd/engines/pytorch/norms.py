@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from . import private
-from .device import is_capturing
+from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch.device import is_capturing
 
 
 def measure(

@@ -15,8 +15,7 @@ from typing import Any
 from torch.overrides import handle_torch_function
 
 from autograd_diagnosis.source.user_code import is_our_machinery
-
-from ...patches import Function, Patches
+from pytest_autograd.run.patches import Function, Patches
 
 _OUR_MODULES = re.compile(
     r"(autograd_diagnosis\.trace|pytest_autograd\.engines)\.|torch\.overrides$"

@@ -13,10 +13,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import ParallelForward, Region
 from autograd_diagnosis.trace.steps import Step, parameters_of
-
-from ...patches import Function, Patches
-from . import private
-from .mode import Mode, stands_aside
+from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
+from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from autograd_diagnosis.trace.trace import Trace
-
-from . import private
+from pytest_autograd.engines.pytorch import private
 
 __tracebackhide__ = True
 

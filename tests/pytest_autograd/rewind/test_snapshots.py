@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pytest_autograd
-from pytest_autograd.rewind.packing import PackingError, pack, unpack
+from pytest_autograd.rerun.rewind.packing import PackingError, pack, unpack
 from tests.pytest_autograd.rewind.training import (
     finding_of,
     loss_of,

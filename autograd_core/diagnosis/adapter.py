@@ -1,1 +1,0 @@
-from autograd_diagnosis.trace.adapter import *  # noqa: F403

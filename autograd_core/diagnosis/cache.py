@@ -1,1 +1,0 @@
-from autograd_diagnosis.output.cache import *  # noqa: F403

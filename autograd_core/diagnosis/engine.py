@@ -1,1 +1,0 @@
-from autograd_diagnosis.trace.engine import *  # noqa: F403

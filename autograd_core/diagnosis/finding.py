@@ -1,1 +1,0 @@
-from autograd_diagnosis.model.finding import *  # noqa: F403

@@ -1,1 +1,0 @@
-from autograd_diagnosis.debugger.frames import *  # noqa: F403

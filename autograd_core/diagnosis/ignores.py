@@ -1,1 +1,0 @@
-from autograd_diagnosis.source.ignores import *  # noqa: F403

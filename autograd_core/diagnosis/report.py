@@ -1,1 +1,0 @@
-from autograd_diagnosis.output.report import *  # noqa: F403

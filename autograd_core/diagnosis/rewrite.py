@@ -1,1 +1,0 @@
-from autograd_diagnosis.source.fixes import *  # noqa: F403

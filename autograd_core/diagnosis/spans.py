@@ -1,1 +1,0 @@
-from autograd_diagnosis.source.spans import *  # noqa: F403

@@ -1,1 +1,0 @@
-from autograd_diagnosis.source.syntax import *  # noqa: F403

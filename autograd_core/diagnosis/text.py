@@ -1,1 +1,0 @@
-from autograd_diagnosis.output.text import *  # noqa: F403

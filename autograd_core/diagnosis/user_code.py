@@ -1,1 +1,0 @@
-from autograd_diagnosis.source.user_code import *  # noqa: F403

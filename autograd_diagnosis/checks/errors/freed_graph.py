@@ -1,0 +1,257 @@
+"""`freed-graph`: backward reaches a node that an earlier backward freed."""
+
+import ast
+from typing import NamedTuple
+
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.nodes import in_backward, when_called
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.leaves import make_leaf_last
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import locate
+from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.engine import Node
+from autograd_diagnosis.trace.errors import EngineError, Problem
+from autograd_diagnosis.trace.events import Assignment, Backward, tensors_in
+from autograd_diagnosis.trace.evidence import listed
+from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.tables import NodeRecord
+
+_RETAINING = "`retain_graph=True` would only grow the graph"
+
+
+class Stored(NamedTuple):
+    """A tensor with a graph was set as a module's attribute."""
+
+    site: Site
+    attribute: str
+    is_repeated: bool  # The line ran more than once in one forward pass.
+    is_tuple: bool
+
+
+class Carried(NamedTuple):
+    """The node of a tensor that has outlived its step."""
+
+    node: Node
+    record: NodeRecord
+    is_state: bool  # The next step makes its successor from it.
+    site: Site  # The call that made it.
+
+
+class FreedGraph(Check):
+    """Tells a tensor that outlives its step from two passes over one forward."""
+
+    kinds = (Kind.FREED_GRAPH,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._stored_in: dict[tuple[int, str], int] = {}
+
+    def attribute_set(self, assignment: Assignment) -> None:
+        tensors = tensors_in([assignment.value], self.engine.tensor_type, depth=2)
+        records = [record for each in tensors if (record := record_of(self.engine, each))]
+        if records:
+            key, period = (id(assignment.module), assignment.attribute), self.state.period.began_at
+            is_tuple = not isinstance(assignment.value, self.engine.tensor_type)
+            stored = Stored(assignment.site, key[1], self._stored_in.get(key) == period, is_tuple)
+            self._stored_in = {k: v for k, v in self._stored_in.items() if v == period}
+            self._stored_in[key] = period
+            for record in records:
+                record.check_data[Stored] = stored
+
+    def backward_failed(self, backward: Backward, error: EngineError) -> None:
+        run = backward.run
+        if error.problem is not Problem.FREED or run is None or run.record is None:
+            return
+        record, earlier = run.record, run.record.freed_by
+        if earlier is None:
+            return
+        notes = [f"{run.node.name()} was reached again {when_called(self.spans, backward.site)}"]
+        carried = self._carried(backward, run.node, record, earlier)
+        if carried is None:
+            diagnosis = self._explain_two_passes(backward, record.forward_site, earlier, notes)
+        else:
+            diagnosis = self._explain_carried(backward, carried, earlier, notes)
+        diagnosis = in_backward(self, diagnosis, backward, run, record.forward_site)
+        self.collector.explain(error.exception, diagnosis)
+
+    def _carried(
+        self, backward: Backward, failed: Node, freed: NodeRecord, earlier: Site
+    ) -> Carried | None:
+        """Find the old node that the new forward pass has built on, if this is a new step."""
+        if earlier.op == "grad" or self.spans.place(earlier) != self.spans.place(backward.site):
+            return None
+        new, old, leaves = self._split_graph(backward, freed.ran_in)
+        boundary = next((node for node in old if failed in nodes_behind([node])), None)
+        record = None if boundary is None else self.engine.record(boundary)
+        if record is None or not new:
+            return None
+        is_state = any(self._is_same_call(each, record) for each in new)
+        has_stepped = record.period.step < self.state.period.step
+        # Each pass may pick its own part of one result, or put its own head on it.
+        only_picks = all(op_named(each.site.op).views or each.site.op == "sum" for each in new)
+        has_own_leaves = any(
+            self.state.leaf(leaf).last_backward_with_gradient < freed.ran_in for leaf in leaves
+        )
+        if (
+            is_state
+            or has_stepped
+            or Stored in record.check_data
+            or not (only_picks or has_own_leaves)
+        ):
+            return Carried(boundary, record, is_state, self._own_call(record, new, is_state))
+        return None
+
+    def _is_same_call(self, first: NodeRecord, second: NodeRecord) -> bool:
+        """One call of the user's may make its results with different ops, as an LSTM does."""
+        frames = self.spans.user_frames
+        return first.site.key == second.site.key or (
+            bool(frames(first.site)) and frames(first.site) == frames(second.site)
+        )
+
+    def _own_call(self, record: NodeRecord, new: list[NodeRecord], is_state: bool) -> Site:
+        """A helper that each step calls too is not at fault, but the line that called it once."""
+        site = record.forward_site
+        shared = {(id(code), offset) for each in new for code, offset in each.site.frames()}
+        for depth, (code, offset) in enumerate(() if is_state else site.frames()):
+            if self.spans.is_user_code(code.co_filename) and (id(code), offset) not in shared:
+                is_innermost = (code, offset) == self.spans.user_frames(site)[0]
+                return site if is_innermost else Site(site.op, site.stack[2 * depth :])
+        return site
+
+    def _split_graph(
+        self, backward: Backward, since: int
+    ) -> tuple[list[NodeRecord], list[Node], list[object]]:
+        """Return the nodes made since a pass, the older ones next to them, and their leaves."""
+        new, old, leaves = [], [], []
+        waiting = [node for node in map(self.engine.grad_fn, backward.roots) if node is not None]
+        seen = set(waiting)
+        while waiting:
+            node = waiting.pop()
+            record = self.engine.record(node)
+            if record is not None and record.period.began_at < since:
+                old.append(node)
+                continue
+            if record is not None:
+                new.append(record)
+            elif (leaf := self.engine.leaf(node)) is not None:
+                leaves.append(leaf)
+            unseen = [parent for parent in parents_of(node) if parent not in seen]
+            seen.update(unseen)
+            waiting += unseen
+        return new, old, leaves
+
+    def _explain_carried(
+        self, backward: Backward, carried: Carried, earlier: Site, notes: list[str]
+    ) -> Diagnosis:
+        spans, made = self.spans, carried.record.forward_site
+        stored: Stored | None = carried.record.check_data.get(Stored)
+        site = carried.site if stored is None else stored.site
+        location = spans.locate(site)
+        if stored is not None and location.statement is not None:
+            location = location.of(location.statement)
+        what = f"`{stored.attribute}`" if stored else f"the result of {op_named(made.op).spoken}"
+        others = [spans.span(earlier, Role.STEP, "an earlier run of this line freed its graph")]
+        if spans.place(made) != spans.place(site):
+            others.insert(0, spans.span(made, Role.FORWARD, "made here"))
+        elif stored is None:
+            others.insert(0, spans.span(made, Role.FORWARD, ""))
+        help, fix = self._help(backward, carried, site, stored)
+        return self.diagnose(
+            Kind.FREED_GRAPH,
+            f"{what} is carried into the next step, but backward has freed its graph",
+            site,
+            "this outlives its step",
+            location=location,
+            help=help,
+            fix=fix,
+            notes=notes,
+            others=others,
+        )
+
+    def _help(
+        self, backward: Backward, carried: Carried, site: Site, stored: Stored | None
+    ) -> tuple[str, str]:
+        """Return the help, and the new text of a storing statement where that is the fix."""
+        location = self.spans.locate(site)
+        statement = location.statement
+        if not carried.is_state and (leaf_last := make_leaf_last(location)) is not None:
+            value, text = leaf_last
+            assert statement is not None and value.expression is not None
+            fixed = location.of(statement).replacing(value.expression, text)
+            return f"make the leaf last: write `{fixed}`", fixed if stored else ""
+        if not carried.is_state:
+            behind = map(self.engine.leaf, nodes_behind([carried.node]))
+            leaves = [leaf for leaf in behind if leaf is not None]
+            if self.collector.has_optimizer:
+                leaves = [leaf for leaf in leaves if self.state.leaf(leaf).is_in_optimizer]
+            if not leaves:
+                return "no optimizer trains what it is computed from, so `.detach()` it here", ""
+            names = listed([self.name_of(leaf) for leaf in leaves])
+            return f"compute it anew in each step; `.detach()` would keep {names} from learning", ""
+        is_plain = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)
+        if stored and statement and is_plain and not (stored.is_repeated or stored.is_tuple):
+            fixed = f"{location.text(statement)}.detach()"
+            return f"store it without its graph: write `{fixed}`", fixed
+        name, is_tuple = ("", stored.is_tuple) if stored else self._variable_of(carried.record)
+        if name:
+            cut = f"tuple(each.detach() for each in {name})" if is_tuple else f"{name}.detach()"
+            how = f"write `{name} = {cut}`"
+        else:
+            how = f"replace {'each of its tensors' if is_tuple else 'it'} by its `.detach()`"
+        after = f"after the backward at {self.spans.place(backward.site)}"
+        return f"{after}, {how}: once a step, not inside the recurrence; {_RETAINING}", ""
+
+    def _variable_of(self, record: NodeRecord) -> tuple[str, bool]:
+        """Return the loop's variable for a carried state, and whether it is a tuple of tensors."""
+        for frame in self.user_frames()[:1]:
+            calls = [
+                each for each in self.spans.user_frames(record.site) if each[0] is frame.f_code
+            ]
+            statement = locate(*calls[0]).statement if calls else None
+            read = {
+                node.id
+                for node in (ast.walk(statement) if statement else ())
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+            }
+            # The call may return other results too, but only its state is passed to it again.
+            for name in sorted(read & frame.f_locals.keys()):
+                value = frame.f_locals[name]
+                parts = value if type(value) is tuple else [value]
+                tensors = tensors_in(parts, self.engine.tensor_type, depth=0)
+                records = filter(None, (record_of(self.engine, each) for each in tensors))
+                if any(self._is_same_call(each, record) for each in records):
+                    return name, type(value) is tuple
+        return "", False
+
+    def _explain_two_passes(
+        self, backward: Backward, forward: Site, earlier: Site, notes: list[str]
+    ) -> Diagnosis:
+        spans = self.spans
+        is_same_line = spans.place(earlier) == spans.place(backward.site)
+        if earlier.op == "grad" and is_same_line:
+            help = "to differentiate one forward pass several times, pass `retain_graph=True`"
+        elif earlier.op == "grad":
+            help = (
+                "pass `retain_graph=True` to this call, or `create_graph=True` to train on its "
+                "result"
+            )
+        else:
+            help = (
+                "add the losses and call backward once; `.detach()` the shared tensor where the "
+                "first loss should not train it; or else pass `retain_graph=True` to the first call"
+            )
+        op = op_named(forward.op).spoken
+        return self.diagnose(
+            Kind.FREED_GRAPH,
+            f"{earlier.op}() freed what {op} had saved, and a later pass needed it",
+            earlier,
+            "an earlier run of this line freed the graph"
+            if is_same_line
+            else "the graph was freed here",
+            help=help,
+            notes=notes,
+            others=[spans.span(forward, Role.FORWARD, "both passes go through this op")],
+        )

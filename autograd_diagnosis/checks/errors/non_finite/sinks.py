@@ -1,0 +1,278 @@
+"""Decides whether a non-finite value has done lasting harm, passing harm, or none.
+
+It is an error where a step applies it to a parameter, where it is still in a gradient at the end,
+or where the program fails on it. It is a warning where the program skips the step and goes on,
+or where only the loss is spoilt.
+"""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from autograd_diagnosis.checks.errors.non_finite.backward import PassTaints
+from autograd_diagnosis.checks.errors.non_finite.explain import explain_taints
+from autograd_diagnosis.checks.errors.non_finite.forward import ForwardTaints
+from autograd_diagnosis.checks.errors.non_finite.taint import Origin, Source, Taints
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.model.kinds import Severity
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.trace.actors import Actor
+from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
+from autograd_diagnosis.trace.graph import nodes_behind
+from autograd_diagnosis.trace.tables import LeafRecord
+
+MIN_SKIPPED_STEPS = 3
+FROM_ANOTHER_RANK = "a NaN or inf arrived from another process; see that rank's finding"
+_SKIPPED = "the program skipped that step, so no weight was harmed"
+
+
+@dataclass(eq=False)
+class Pending:
+    """A finding that awaits what the program does next."""
+
+    taints: Taints
+    diagnosis: Diagnosis
+    note: str = _SKIPPED  # What to say if it ends as a warning.
+    tested_at: int = 0  # The next node's number, where an `if` has found the value.
+
+
+@dataclass
+class BadGradient:
+    """A leaf's non-finite gradient."""
+
+    pending: Pending
+    storage: int  # The id of its storage.
+    accumulates: bool
+    is_cleared: bool = False
+
+
+class Sinks:
+    """The places at which a non-finite value matters: losses, gradients, weights and failures."""
+
+    def __init__(self, check: Check, forward: ForwardTaints) -> None:
+        self._check = check
+        self._collector = check.collector
+        self._forward = forward
+        self._gradients: dict[LeafRecord, BadGradient] = {}
+        self._parameters: dict[LeafRecord, Pending] = {}
+        self._passing: list[Pending] = []  # These become warnings once the program goes on.
+        self._skips: dict[int, tuple[int, Pending | None]] = {}  # In a row, by optimizer.
+        self._reported: weakref.WeakSet[Origin] = weakref.WeakSet()
+        self._guarded: weakref.WeakSet[Origin] = weakref.WeakSet()
+        self._has_diverged = False  # Once it has, one op after another overflows.
+        self._first_runaway: Pending | None = None  # It may have spoilt no more than the loss.
+
+    def explain(self, taints: Taints, victim: str, site: Site | None) -> Diagnosis:
+        return explain_taints(self._check, taints, victim, site)
+
+    def guarded(self, taints: Taints, site: Site, is_loss: bool) -> None:
+        """The program tests a non-finite value in an `if`."""
+        self._guarded.update(taint.origin for taint in taints)
+        is_accident = not all(taint.is_deliberate for taint in taints)
+        if is_loss and is_accident and self._is_new(taints) and self._pending(taints) is None:
+            pending = Pending(taints, self.explain(taints, "the loss", site))
+            pending.tested_at = self._check.engine.next_sequence_nr()
+            self._pass(pending)
+
+    def backward_started(self, backward: Backward) -> None:
+        """If a pass runs what was computed before a test, that test has skipped only a term."""
+        if any(pending.tested_at for pending in self._passing):
+            engine, period = self._check.engine, self._check.state.period
+            numbers = [
+                engine.sequence_nr(node)
+                for node in nodes_behind(map(engine.grad_fn, backward.roots))
+                if (record := engine.record(node)) is not None and record.period is period
+            ]
+            first = min(numbers, default=engine.next_sequence_nr())
+            self._passing = [each for each in self._passing if each.tested_at <= first]
+        self.program_went_on()
+
+    def loss_did_not_spread(self, backward: Backward, taints: Taints) -> None:
+        if self._is_new(taints):
+            diagnosis = self.explain(taints, "the loss", backward.site)
+            self._pass(
+                Pending(taints, diagnosis, "every gradient is finite, so no weight is harmed")
+            )
+
+    def gradient_arrived(
+        self, backward: Backward, tensor: Tensor, gradient: Tensor | None, taints: Taints
+    ) -> None:
+        if not self._is_new(taints):
+            return
+        pending = self._pending(taints)
+        if pending is None:
+            if PassTaints.of(backward).loss:
+                victim = "the loss"
+            elif backward.accumulates:
+                name = self._check.state.sites.modules.path(tensor)
+                victim = f"the gradient of `{name}`" if name else "a leaf's gradient"
+            else:
+                victim = "a result of grad()"
+            pending = Pending(taints, self.explain(taints, victim, backward.site))
+            self._collector.listener.pending()
+        storage = 0 if gradient is None else id(self._check.engine.storage(gradient))
+        leaf = self._check.state.leaf(tensor)
+        self._gradients[leaf] = BadGradient(pending, storage, backward.accumulates)
+
+    def gradient_is_finite(self, tensor: Tensor) -> None:
+        if self._gradients:
+            bad = self._gradients.pop(self._check.state.leaf(tensor), None)
+            if bad is not None and bad.accumulates:
+                self._pass(bad.pending)
+
+    def gradients_cleared(self, leaves: Iterable[LeafRecord]) -> None:
+        for leaf in leaves if self._gradients else ():
+            if leaf in self._gradients:
+                self._gradients[leaf].is_cleared = True
+
+    def gradients_repaired(self, tensors: Sequence[Tensor]) -> None:
+        if self._gradients:
+            storages = {id(self._check.engine.storage(tensor)) for tensor in tensors}
+            for leaf, bad in list(self._gradients.items()):
+                if bad.storage in storages and not bad.is_cleared:
+                    del self._gradients[leaf]
+
+    def parameter_written(self, leaf: LeafRecord, taints: Taints, call: Call) -> None:
+        taints = tuple(
+            taint
+            for taint in taints
+            if taint.origin.source is not Source.UNINITIALISED
+            and not taint.is_deliberate
+            and not (taint.origin.source in _GIVEN and taint.origin.site is call.site)
+        )
+        if not self._is_new(taints):
+            return
+        name = self._check.name_of(leaf.tensor) if leaf.tensor is not None else ""
+        victim = f"a parameter, `{name}`" if name else "a parameter"
+        pending = self._pending(taints)
+        is_gradient = pending is not None or taints[0].origin.is_gradient
+        is_stepped = call.actor is Actor.OPTIMIZER
+        if is_gradient:
+            diagnosis = pending.diagnosis if pending else self.explain(taints, "", None)
+            note = f"{self._check.spans.place(call.site)} wrote it to {victim}"
+            pending = Pending(taints, _noted(diagnosis, note))
+        elif is_stepped or any(taint.is_nan for taint in taints):
+            pending = Pending(
+                taints, self.explain(taints, victim, None if is_stepped else call.site)
+            )
+        else:
+            return  # An inf that the user writes, such as the log of a zero, may be meant.
+        if call.name == "step" or (is_gradient and not is_stepped):
+            self._fail(taints, pending.diagnosis)
+        else:
+            # The next op may mend it, as in `trunc_normal_` or in the user's own optimizer.
+            self._parameters.setdefault(leaf, pending)
+            self._collector.listener.pending()
+
+    def parameter_mended(self, leaf: LeafRecord) -> None:
+        self._parameters.pop(leaf, None)
+
+    def scaler_stepped(self, step: OptimizerEvent, taints: Taints) -> None:
+        """A loss scaler skips a step whose gradients have `taints`, and lowers its scale."""
+        key = step.identity
+        if not taints:
+            self._skips.pop(key, None)
+            return
+        count, pending = self._skips.get(key, (0, None))
+        count += 1
+        origin = taints[0].origin
+        # Overflows in half precision are how a scaler finds its scale, but none needs one below 1.
+        may_be_overflow = origin.is_gradient and (origin.dtype == "float16" or origin.is_runaway)
+        is_fault = not origin.is_gradient or count >= MIN_SKIPPED_STEPS
+        if may_be_overflow or origin.source is Source.REMOTE:
+            is_fault &= step.scaler.get_scale() < 1
+        if pending is None and is_fault and self._is_new(taints):
+            victim = "a gradient" if origin.is_gradient else "the loss"
+            pending = Pending(taints, self.explain(taints, victim, step.site))
+            pending.note = "the loss scaler skipped the step, so no weight was harmed"
+            self._pass(pending)
+        self._skips[key] = count, pending
+
+    def step_held(self, step: OptimizerEvent, taints: Taints) -> None:
+        """A step would have applied gradients that have `taints`, had it not been stopped."""
+        for bad in list(self._gradients.values()):
+            if not bad.is_cleared:
+                self._fail(bad.pending.taints, bad.pending.diagnosis)
+        if self._is_new(taints):
+            victim = "a gradient" if taints[0].origin.is_gradient else "the loss"
+            self._fail(taints, self.explain(taints, victim, step.site))
+
+    def failed_on(self, taints: Taints, site: Site) -> None:
+        if self._is_new(taints):
+            pending = self._pending(taints)
+            victim = f"the statement at which the {self._collector.listener.subject} failed"
+            own = self.explain(taints, victim, site)
+            self._fail(taints, pending.diagnosis if pending else own)
+
+    def program_went_on(self) -> None:
+        """A new backward pass begins, or a step has ended."""
+        for pending in list(self._parameters.values()):
+            self._fail(pending.taints, pending.diagnosis)
+        self._parameters.clear()
+        for leaf, bad in list(self._gradients.items()):
+            if bad.is_cleared:
+                del self._gradients[leaf]
+                self._pass(bad.pending)
+        passing, self._passing = self._passing, []
+        for pending in passing:
+            if self._is_new(pending.taints):
+                warning = _noted(pending.diagnosis, pending.note)
+                warning.finding = replace(warning.finding, severity=Severity.WARNING)
+                self._collector.report(warning)
+
+    def program_ended(self) -> None:
+        for bad in list(self._gradients.values()):
+            is_guarded = bad.pending.taints[0].origin in self._guarded
+            is_training = self._collector.has_optimizer
+            if (is_guarded and (is_training or bad.is_cleared)) or (bad.is_cleared and is_training):
+                self._pass(bad.pending)
+            else:
+                self._fail(bad.pending.taints, bad.pending.diagnosis)
+        self._gradients.clear()
+        for count, pending in self._skips.values():
+            if pending is not None and count >= MIN_SKIPPED_STEPS:
+                note = f"the loss scaler skipped the last {count} steps, so nothing was learned"
+                self._fail(pending.taints, _noted(pending.diagnosis, note))
+        self._skips.clear()
+        self.program_went_on()
+
+    def _pass(self, pending: Pending) -> None:
+        if pending.taints[0].origin.is_runaway:
+            if self._first_runaway is not None:
+                return
+            self._first_runaway = pending
+        if pending not in self._passing:
+            self._passing.append(pending)
+            self._collector.listener.pending()
+
+    def _pending(self, taints: Taints) -> Pending | None:
+        pendings = [bad.pending for bad in list(self._gradients.values())]
+        return next((each for each in pendings if each.taints[0].origin is taints[0].origin), None)
+
+    def _is_new(self, taints: Taints) -> bool:
+        """What follows from a reported cause is no finding of its own."""
+        origins = [taint.origin for taint in taints]
+        if any(origin.source is Source.REMOTE for origin in origins):
+            self._collector.remarks[FROM_ANOTHER_RANK] = None
+        if self._has_diverged and all(origin.is_runaway for origin in origins):
+            return False
+        is_local = any(origin.source is not Source.REMOTE for origin in origins)
+        return is_local and not any(origin in self._reported for origin in origins)
+
+    def _fail(self, taints: Taints, diagnosis: Diagnosis) -> None:
+        if self._is_new(taints):
+            self._reported.update(taint.origin for taint in taints)
+            if any(taint.origin.is_runaway for taint in taints):
+                self._has_diverged = True
+                diagnosis = self._first_runaway.diagnosis if self._first_runaway else diagnosis
+            self._collector.report(diagnosis)
+
+
+_GIVEN = (Source.DATA, Source.NUMBER)
+
+
+def _noted(diagnosis: Diagnosis, note: str) -> Diagnosis:
+    finding = replace(diagnosis.finding, notes=(*diagnosis.finding.notes, note))
+    return replace(diagnosis, finding=finding)

@@ -1,1 +1,0 @@
-"""Where values grew before they overflowed: when that began, and what changed then."""

@@ -1,0 +1,1 @@
+"""Checks for faults that raise nothing, and make a model train worse."""

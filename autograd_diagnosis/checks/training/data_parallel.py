@@ -1,0 +1,198 @@
+"""What goes wrong around DistributedDataParallel. Nothing here talks to another process."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
+from autograd_diagnosis.explain.nodes import in_backward
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.cuts import Cuts, leaves_behind, likeliest_first
+from autograd_diagnosis.recorders.uses import Use, Uses
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.trace.check import Context
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.errors import EngineError, Problem
+from autograd_diagnosis.trace.events import Backward, Call, Failure, OptimizerEvent, ParallelForward
+from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.ops import Op
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
+
+_FIND_UNUSED = "if that is meant, pass `find_unused_parameters=True` to DistributedDataParallel"
+
+
+@dataclass
+class Replica:
+    """What one wrapped model has done."""
+
+    uses: dict[LeafRecord, Use]
+    called_at: int = 0  # The last forward pass through the wrapper.
+    synced_call_at: int = 0  # The last one before it, whose gradients the wrapper waits for.
+    stepped_at: int = field(default_factory=now)
+
+
+class DataParallel(EvidenceCheck):
+    """Explains the wrapper's two errors, and finds forward passes that pass the wrapper by."""
+
+    kinds = (Kind.UNSYNCED_GRADIENT, Kind.BROKEN_GRAPH, Kind.BACKWARD_ERROR)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._cuts = context.check(Cuts)
+        self._uses = context.check(Uses)
+        self._replicas: WeakTable[Replica] = WeakTable()
+        self._reduced_at = 0  # The last time that the program itself shared gradients or weights.
+        self._last_pass = 0
+
+    def model_wrapped(self, event: ParallelForward) -> None:
+        parameters = [each for each in event.wrapper.parameters() if each.requires_grad]
+        uses = {self.state.leaf(each): self._uses.watch(each, self) for each in parameters}
+        self._replicas.put(event.wrapper, Replica(uses))
+
+    def wrapper_called(self, event: ParallelForward) -> None:
+        if id(event.wrapper) not in self._replicas:
+            self.model_wrapped(event)
+        replica = self._replicas.find(event.wrapper)
+        if replica is not None and self.engine.is_grad_enabled():
+            replica.synced_call_at, replica.called_at = replica.called_at, now()
+
+    def wants(self, op: Op) -> bool:
+        return op.is_collective and op.writes is not None and op.name != "broadcast_coalesced"
+
+    def after_op(self, call: Call) -> None:
+        """A program may average its gradients or weights by hand. A logged loss is one number."""
+        if any(each.numel() > 1 or self.state.leaves.find(each) for each in call.written):
+            self._reduced_at = now()
+
+    def backward_started(self, backward: Backward) -> None:
+        if backward.outer is None:
+            self._last_pass = backward.serial
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        held = {leaf for _, leaf in step.parameters}
+        for wrapper, replica in self._replicas.pairs():
+            graded = [leaf for leaf in replica.uses if leaf in held]
+            graded = [
+                leaf for leaf in graded if leaf.last_backward_with_gradient > replica.stepped_at
+            ]
+            if not graded:
+                continue
+            is_synced = max(replica.called_at, self._reduced_at) > replica.stepped_at
+            is_synced |= not (self.engine.is_distributed() and wrapper.require_backward_grad_sync)
+            explain = functools.partial(self._explain_bypass, step, wrapper, replica, graded)
+            self.weigh(id(wrapper), {} if is_synced else {"bypass": explain})
+            replica.stepped_at = now()
+
+    def backward_failed(self, backward: Backward, error: EngineError) -> None:
+        if error.problem is not Problem.READY_TWICE:
+            return
+        # The pass that failed has got to the parameter, and an earlier part of it has too.
+        outermost = backward
+        while outermost.outer is not None:
+            outermost = outermost.outer
+        twice = [
+            (leaf, use)
+            for _, replica in self._replicas.pairs()
+            for leaf, use in replica.uses.items()
+            if leaf.last_backward_with_gradient > replica.called_at
+            and any(leaf.tensor is x for x in backward.leaves)
+        ]
+        if not twice or (site := twice[0][1].last_forward_site) is None:
+            return
+        names = listed([self.name_of(leaf.tensor) for leaf, _ in twice])
+        help = "add the losses, and call backward once for each forward pass"
+        if backward.outer is not None or outermost.serial < twice[0][0].last_backward_with_gradient:
+            help = "pass `use_reentrant=False` to each checkpoint around these weights"
+        diagnosis = self.diagnose(
+            Kind.BACKWARD_ERROR,
+            f"{names} got a gradient twice, but DistributedDataParallel reduces it only once",
+            site,
+            "this uses it a second time",
+            help=help,
+        )
+        self.collector.explain(error.exception, in_backward(self, diagnosis, outermost))
+
+    def program_failed(self, failure: Failure) -> None:
+        if failure.error.problem is not Problem.UNFINISHED_REDUCTION:
+            return
+        for _, replica in self._replicas.pairs():
+            missed = [
+                leaf
+                for leaf in replica.uses
+                if leaf.last_backward_with_gradient < replica.synced_call_at
+            ]
+            if missed and replica.called_at > self._last_pass > replica.synced_call_at:
+                self.report(self._explain_unfinished(replica, missed))
+
+    def _explain_unfinished(self, replica: Replica, missed: list[LeafRecord]) -> Diagnosis | None:
+        spans, leaf = self.spans, missed[0]
+        use, location, others = replica.uses[leaf], None, []
+        reached = [mark for mark, at in self._cuts.reached.items() if at >= self._last_pass]
+        marks = likeliest_first(m for m in reached if m.is_sure and leaf in leaves_behind(m.cut))
+        if marks:
+            site, label, others = (
+                marks[0].cut.site,
+                "the graph is cut here",
+                switch_of(spans, marks[0].cut),
+            )
+            what, help = describe_cut(spans, marks[0].cut)
+        elif use.site is not None and use.time > replica.synced_call_at:
+            site, location = self._uses.dropped_result(use.site) or (use.site, None)
+            what, label = "a result does not reach the loss", "the loss does not depend on this"
+            help = "use this result in the loss, or do not compute it and freeze its weights"
+        elif leaf.made is not None:
+            site, what, label = leaf.made, "the forward pass leaves a layer out", "it is made here"
+            help = "remove the layer, or freeze it with `requires_grad_(False)` before wrapping"
+        else:
+            return None
+        names = listed([self.name_of(each.tensor) for each in missed])
+        return self.diagnose(
+            Kind.BROKEN_GRAPH,
+            f"{what}, so DistributedDataParallel waits in vain for {weights(len(missed))}",
+            site,
+            label,
+            location=location,
+            help=f"{help}; {_FIND_UNUSED}",
+            notes=[f"{names} got no gradient in the last backward pass"],
+            others=others,
+        )
+
+    def _explain_bypass(
+        self,
+        step: OptimizerEvent,
+        wrapper: Any,
+        replica: Replica,
+        graded: list[LeafRecord],
+        count: int,
+    ) -> Diagnosis | None:
+        use = replica.uses[graded[0]].site
+        if use is None:
+            return None
+        tensors: list[Tensor] = [leaf.tensor for leaf in graded]
+        return self.diagnose(
+            Kind.UNSYNCED_GRADIENT,
+            f"each rank steps {weights(len(graded))} with gradients of its own",
+            _call_of_model(use, wrapper.module),
+            "this forward pass does not go through DistributedDataParallel",
+            help="call the wrapper itself, not its `.module` or the model that it was given; "
+            "move the code of any other method into `forward`",
+            notes=[
+                f"the gradients of {listed([self.name_of(each) for each in tensors])} "
+                f"were not averaged in {self.steps_of(step, count)}"
+            ],
+            others=[self.spans.span(step.site, Role.STEP, "the ranks drift apart here")],
+        )
+
+
+def _call_of_model(use: Site, model: Any) -> Site:
+    """Return the call from outside a model that has led to one of its ops."""
+    methods = {
+        getattr(member, "__code__", None)
+        for module in model.modules()
+        for kind in type(module).__mro__
+        for member in vars(kind).values()
+    }
+    depths = [depth for depth, (code, _) in enumerate(use.frames()) if code in methods]
+    return Site(use.op, use.stack[2 * (depths[-1] + 1) :]) if depths else use

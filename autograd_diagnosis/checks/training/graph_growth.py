@@ -1,0 +1,197 @@
+"""`graph-growth`: the graphs of finished steps stay alive, more with each step."""
+
+import ast
+import functools
+import inspect
+from collections import Counter
+from dataclasses import dataclass
+
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.variables import Holder, tensors_of_program
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.search import statements_in
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.check import Context
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.evidence import EvidenceCheck
+from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
+from autograd_diagnosis.trace.tables import WeakTable
+
+MIN_KEPT_STEPS = 4  # A loop's own variables keep the last two or three.
+_KEEPING = {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "put"}
+
+
+@dataclass
+class Keeper:
+    """The line that keeps the graphs."""
+
+    site: Site
+    location: Location
+    holder: str
+    is_chain: bool
+    is_scalar: bool
+    is_uncertain: bool = False
+    is_tensor: bool = True  # What is kept is the tensor itself, and not a dict that holds it.
+
+
+class GraphGrowth(EvidenceCheck):
+    """Counts the steps that still have live nodes, and then looks for what holds them."""
+
+    kinds = (Kind.GRAPH_GROWTH,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._periods: WeakTable[int] = WeakTable()  # The live ones in which a pass has begun.
+        self._last_step = 0
+        self._alive = 0
+        self._most_alive = 0
+        self._flat_steps = 0
+        self._longest_gap = 1
+        self._cause: Keeper | None = None
+        self._next_search = 0
+
+    def backward_started(self, backward: Backward) -> None:
+        # With accumulation a step has several passes, and its first stands for it.
+        period = self.state.period
+        if backward.accumulates and period.step != self._last_step:
+            self._last_step = period.step
+            self._periods.put(period, period.step)
+
+    def after_step(self, step: OptimizerEvent) -> None:
+        alive, self._alive = self._alive, len(self._periods)
+        if self._alive > alive:
+            self._longest_gap = max(self._longest_gap, self._flat_steps + 1)
+            self._flat_steps = 0
+            if self._alive > 1:
+                self.weigh(None, {"growth": functools.partial(self._explain, step)})
+        elif self._alive == alive:
+            # A window of fixed length stops growing. A log of every tenth step only pauses.
+            self._flat_steps += 1
+            if self._flat_steps > 2 * self._longest_gap + 2:
+                self.weigh(None, {})
+
+    def _explain(self, step: OptimizerEvent, count: int) -> Diagnosis | None:
+        if self._cause is None and self._alive >= max(MIN_KEPT_STEPS, self._next_search):
+            self._next_search = 2 * self._alive
+            self._cause = self._find_cause()
+        cause = self._cause
+        if cause is None:
+            return None
+        self._most_alive = max(self._alive, self._most_alive)
+        fix = _detached(cause)
+        ending = "`.item()` or `.detach()`"
+        notes = [
+            f"the graphs of {self._most_alive} steps were alive at once, by step {step.number}"
+        ]
+        if cause.is_uncertain:
+            notes.append("the line that keeps the tensors was not seen, so it is uncertain")
+        return self.diagnose(
+            Kind.GRAPH_GROWTH,
+            f"`{cause.holder}` keeps the graph of every step alive, so memory grows",
+            cause.site,
+            "this adds each step's graph to the earlier ones"
+            if cause.is_chain
+            else "this tensor is kept with its graph",
+            location=cause.location,
+            help=f"write `{' '.join(fix.split())}`" if fix else f"keep only each tensor's {ending}",
+            fix=fix,
+            notes=notes,
+            uncertain=cause.is_uncertain,
+        )
+
+    def _find_cause(self) -> Keeper | None:
+        """Graphs that no variable leads to are only waiting for the garbage collector."""
+        kept: dict[Holder, dict[int, Tensor]] = {}
+        for tensor, holder in tensors_of_program(self.user_frames(), self.engine.tensor_type):
+            if (record := record_of(self.engine, tensor)) is not None:
+                kept.setdefault(holder, {})[record.period.step] = tensor
+        for holder, by_step in kept.items():
+            if len(by_step) >= MIN_KEPT_STEPS - 1 and not holder.is_bounded:
+                return self._cause_in_container(holder, by_step[max(by_step)])
+        for holder, by_step in kept.items():
+            tensor = by_step[max(by_step)]
+            if (site := self._chaining_op(tensor)) is not None:
+                location = self.spans.locate(site)
+                return Keeper(site, location, holder.name, True, tensor.numel() == 1)
+        return None
+
+    def _chaining_op(self, tensor: Tensor) -> Site | None:
+        """Return the op nearest to `tensor` that joins a step's graph to an earlier step's."""
+        links: Counter[tuple[int, ...]] = Counter()
+        sites: dict[tuple[int, ...], Site] = {}
+        for node in nodes_behind([self.engine.grad_fn(tensor)]):
+            record = self.engine.record(node)
+            parents = filter(None, map(self.engine.record, parents_of(node)))
+            if record and any(parent.period.step < record.period.step for parent in parents):
+                links[record.site.key] += 1
+                sites.setdefault(record.site.key, record.site)
+        return next((site for key, site in sites.items() if links[key] >= 2), None)
+
+    def _cause_in_container(self, holder: Holder, tensor: Tensor) -> Keeper | None:
+        record = record_of(self.engine, tensor)
+        assert record is not None
+        site = record.forward_site
+        files = [code.co_filename for code, _ in self.spans.user_frames(site)]
+        if holder.owner is not None:
+            files.append(getattr(inspect.getmodule(holder.owner), "__file__", None) or "")
+        files = [file for file in files if file and self.spans.is_user_code(file)]
+        keeps = functools.partial(_keeps, holder.name)
+        found = statements_in(self.user_frames(), files, holder.name, keeps, holder.owner)
+        location = found[0] if found else self.spans.locate(site)
+        is_scalar, is_tensor = tensor.numel() == 1, holder.depth == 1
+        return Keeper(site, location, holder.name, False, is_scalar, len(found) != 1, is_tensor)
+
+
+def _keeps(name: str, statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(func=ast.Attribute(value=container, attr=method), args=args)):
+            is_kept = method in _KEEPING and not any(map(_has_no_graph, args[-1:]))
+        case ast.Assign(targets=[ast.Subscript(value=container)], value=value):
+            is_kept = not _has_no_graph(value)
+        case ast.AugAssign(target=container, value=value):
+            is_kept = not _has_no_graph(value)
+        case _:
+            return False
+    return is_kept and name in _names_in(container)
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree)}
+
+
+def _has_no_graph(value: ast.expr) -> bool:
+    match value:
+        case ast.Call(func=ast.Attribute(attr="item" | "detach") | ast.Name(id="float")):
+            return True
+    return isinstance(value, ast.Constant) or ast.unparse(value) == "[]"
+
+
+def _detached(cause: Keeper) -> str:
+    """Return the cause's text with the kept value taken out of its graph, where that is plain."""
+    location = cause.location
+    match location.expression:
+        case ast.AugAssign(value=value, op=ast.Add()) if cause.is_chain:
+            pass
+        case ast.Call(ast.Attribute(attr="append"), [value]) if cause.is_tensor:
+            pass
+        case _:
+            return ""
+    text = location.text(value)
+    if not isinstance(value, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
+        text = f"({text})"
+    wants_number = cause.is_scalar and not _is_used_as_a_tensor(location, cause.holder)
+    return location.replacing(value, f"{text}.{'item' if wants_number else 'detach'}()")
+
+
+def _is_used_as_a_tensor(location: Location, name: str) -> bool:
+    """Say whether other code hands what is kept to a method, which a number would break."""
+    for node in ast.walk(location.syntax.tree) if location.syntax else ():
+        if isinstance(node, ast.Call | ast.ListComp | ast.GeneratorExp):
+            called = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
+            methods = {each.attr for each in called if isinstance(each, ast.Attribute)}
+            is_keeping = getattr(getattr(node, "func", None), "attr", "") in _KEEPING
+            if name in _names_in(node) and methods and not is_keeping:
+                return True
+    return False

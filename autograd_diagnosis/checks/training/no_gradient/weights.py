@@ -1,0 +1,245 @@
+"""Finds held weights that take part in the forward pass and never learn."""
+
+import functools
+from dataclasses import dataclass
+
+from autograd_diagnosis.checks.training.no_gradient.graph import Survey, is_followed, is_layer
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.cuts import (
+    Cut,
+    Cuts,
+    Mark,
+    is_stop_gradient,
+    leaves_behind,
+    likeliest_first,
+)
+from autograd_diagnosis.recorders.uses import Use, Uses
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.actors import Actor, actor_at
+from autograd_diagnosis.trace.check import Context
+from autograd_diagnosis.trace.engine import Tensor, is_all_zero
+from autograd_diagnosis.trace.events import Backward, NodeRun, OptimizerEvent
+from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.graph import parents_of
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
+
+MAX_SEARCHES = 3  # After so many steps with a use and no cause, a weight is taken to be idle.
+
+
+@dataclass
+class Obstacle:
+    """Why some weights get no gradient."""
+
+    site: Site
+    message: str
+    label: str
+    help: str
+    location: Location | None = None
+    cut: Cut | None = None
+
+
+@dataclass
+class Suspect:
+    """A held weight that has had no gradient so far, or only zeros."""
+
+    use: Use
+    since: int
+    steps: int = 0
+    searches: int = 0
+    has_zeros: bool = False
+    cause: Obstacle | None = None
+
+
+class WeightsWithoutGradient(EvidenceCheck):
+    """Watches the weights that have not learned, and looks for the line that stops them."""
+
+    kinds = (Kind.NO_GRADIENT,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._cuts = context.check(Cuts)
+        self._uses = context.check(Uses)
+        self._learned: WeakTable[bool] = WeakTable()
+        self._suspects: WeakTable[Suspect] = WeakTable()
+        self._survey = Survey(self.engine, self._cuts)
+        self._zeroed: dict[LeafRecord, Suspect] = {}  # Those whose flat op this pass looks for.
+
+    def backward_started(self, backward: Backward) -> None:
+        if not self._suspects or not backward.accumulates:
+            return
+        open_cases = [
+            (tensor, suspect)
+            for tensor, suspect in self._suspects.pairs()
+            if suspect.use.site and suspect.cause is None and suspect.searches < MAX_SEARCHES
+        ]
+        self._zeroed = {self.state.leaf(t): each for t, each in open_cases if each.has_zeros}
+        if len(self._zeroed) < len(open_cases):
+            self._survey.add(backward)
+
+    def node_finished(self, run: NodeRun) -> None:
+        if not self._zeroed or run.record is None:
+            return
+        op, engine = op_named(run.record.site.op), self.engine
+        if not (op.is_flat or op.saturates):
+            return
+        # On anything but a weight or a layer's output, a `relu` or a `clamp` is a hinge.
+        is_at_a_layer = any(is_layer(engine, n) for n in (run.node, *parents_of(run.node)))
+        if op.saturates and op.is_elementwise and not is_at_a_layer:
+            return
+        given = [each for each in run.grad_outputs or () if each is not None]
+        made = [each for each in run.grad_inputs[:1] if each is not None]
+        # A loss over several classes is flat only where it is solved or every label is ignored.
+        if op.is_loss and not any(tuple(x.shape[1:2] or x.shape) == (1,) for x in made):
+            return
+        if all(is_all_zero(engine, x) for x in made) and not all(
+            is_all_zero(engine, x) for x in given
+        ):
+            cause = _flat_op(run.record.forward_site, made[0] if made else None)
+            for leaf in self._cuts.walk(run.node).leaves & self._zeroed.keys():
+                self._zeroed.pop(leaf).cause = cause
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        groups: dict[object, list[tuple[Suspect, Tensor]]] = {}
+        unproven = [
+            (tensor, leaf)
+            for tensor, leaf in step.parameters
+            if id(tensor) not in self._learned and tensor.requires_grad
+        ]
+        zeros = self._are_zeros([tensor.grad for tensor, _ in unproven]) if unproven else ()
+        for (tensor, leaf), has_zeros in zip(unproven, zeros, strict=True):
+            suspect = self._update(step, tensor, leaf, has_zeros)
+            if suspect is not None and suspect.cause is not None:
+                groups.setdefault(self.spans.place(suspect.cause.site), []).append(
+                    (suspect, tensor)
+                )
+        self._zeroed = {}
+        if not any(each.use.site and not each.cause for _, each in self._suspects.pairs()) or (
+            self._survey.steps > MAX_SEARCHES
+        ):
+            self._survey = Survey(self.engine, self._cuts)
+        self._survey.steps += 1
+        causes = {key: functools.partial(self._explain, step, g) for key, g in groups.items()}
+        # A cause is only looked for from the second step on.
+        self.weigh(step.identity, causes, unseen=1)
+
+    def _are_zeros(self, gradients: list[Tensor | None]) -> list[bool]:
+        """This is `is_all_zero` for all the gradients, with one wait for their device."""
+        readable = [x for x in gradients if x is not None and self.engine.storage(x) is not None]
+        space = self.state.workspace(readable)
+        has_values = space.read([(space.values(each) != 0).any() for each in readable])
+        zeros = {id(x) for x, has_some in zip(readable, has_values, strict=True) if not has_some}
+        return [id(each) in zeros for each in gradients]
+
+    def _update(
+        self, step: OptimizerEvent, tensor: Tensor, leaf: LeafRecord, has_zeros: bool
+    ) -> Suspect | None:
+        """Count a step for a weight, unless it shows that the weight learns."""
+        suspect, gradient = self._suspects.find(tensor), tensor.grad
+        if gradient is None:
+            is_updated_by_hand = suspect is not None and leaf.written_at > suspect.since
+            has_learned = bool(
+                leaf.last_backward_with_gradient and not (suspect and suspect.has_zeros)
+            )
+            has_learned |= is_updated_by_hand and not (suspect and suspect.has_zeros)
+        else:
+            has_learned = not has_zeros
+        if has_learned:
+            self._learned.put(tensor, True)
+            self._suspects.discard(tensor)
+            self._uses.unwatch(tensor, self)
+            return None
+        if suspect is None:
+            suspect = self._suspects.put(tensor, Suspect(self._uses.watch(tensor, self), now()))
+        suspect.steps += 1
+        suspect.has_zeros |= gradient is not None
+        if suspect.use.site and suspect.cause is None and suspect.searches < MAX_SEARCHES:
+            suspect.searches += 1
+            if not suspect.has_zeros:
+                suspect.cause = self._cut_off(tensor, leaf) or self._dropped(suspect.use)
+            if suspect.use.has_graph and not self.collector.backward_count:
+                help = "call `backward()` on the loss before the step"
+                suspect.cause = Obstacle(
+                    step.site, "backward never runs", "no pass comes first", help
+                )
+        return suspect
+
+    def _cut_off(self, tensor: Tensor, leaf: LeafRecord) -> Obstacle | None:
+        marks = [mark for mark in self._survey.marks if leaf in leaves_behind(mark.cut)]
+        for mark in likeliest_first(marks):
+            if is_followed(self.spans, mark) and not self._is_meant(mark, tensor):
+                what, help = describe_cut(self.spans, mark.cut)
+                if is_stop_gradient(mark.cut):
+                    help += "; if they are not to learn, say so with `requires_grad_(False)`"
+                return Obstacle(mark.cut.site, what, "the graph is cut here", help, cut=mark.cut)
+        return None
+
+    def _is_meant(self, mark: Mark, tensor: Tensor) -> bool:
+        cut, role = mark.cut, self._survey.marks[mark]
+        if cut.is_freeze or (role.is_only_a_target and self._survey.has_weights):
+            return True
+        if not is_stop_gradient(cut):
+            return False
+        holders = self.state.sites.modules.holders(tensor)
+        storage = self.state.known_storage(tensor)
+        sites = (storage and storage.last_write, self.state.leaf(tensor).made)
+        # Weights that are loaded, copied or in eval mode are a backbone or a teacher.
+        is_given = any(site and actor_at(site) in (Actor.STATE_LOAD, Actor.COPY) for site in sites)
+        is_in_eval_mode = bool(holders) and not holders[0][0].training
+        return cut.is_of_leaves or not role.feeds_the_model or is_given or is_in_eval_mode
+
+    def _dropped(self, use: Use) -> Obstacle | None:
+        found = self._uses.dropped_result(use.site) if use.site and use.has_graph else None
+        # A call that has made a part of the loss's graph was made for that part, as with hooks.
+        if found is None or self._survey.includes_call(found[0]):
+            return None
+        help = "use this result: assign it to the name or the item that the next line reads"
+        return Obstacle(
+            found[0], "a result is dropped", "nothing reads this result", help, found[1]
+        )
+
+    def _explain(
+        self, step: OptimizerEvent, group: list[tuple[Suspect, Tensor]], count: int
+    ) -> Diagnosis:
+        suspect = group[0][0]
+        cause = suspect.cause
+        assert cause is not None
+        what = "only gradients of exactly zero" if suspect.has_zeros else "no gradient"
+        names = listed([self.name_of(tensor) for _, tensor in group])
+        return self.diagnose(
+            Kind.NO_GRADIENT,
+            f"{cause.message}, so {weights(len(group), 'gets', 'get')} {what}",
+            cause.site,
+            cause.label,
+            location=cause.location,
+            help=cause.help,
+            notes=[f"{names} got {what} in {self.steps_of(step, suspect.steps)}"],
+            others=switch_of(self.spans, cause.cut) if cause.cut else [],
+        )
+
+
+def _flat_op(site: Site, gradient: Tensor | None) -> Obstacle:
+    op = op_named(site.op)
+    shape = () if gradient is None else tuple(gradient.shape)
+    if op.is_flat:
+        message = f"{op.spoken} has a slope of zero everywhere"
+        help = f"pass the gradient straight through: `x + ({op.plain}(x) - x).detach()`"
+    elif op.plain == "relu":
+        message = "relu is given no positive value"
+        help = "drop this activation or use `leaky_relu`, and do not start the layer from zeros"
+    elif op.is_elementwise:
+        message = f"the input of {op.spoken} lies wholly where that is flat"
+        help = "start the weights inside the range in which this op has a slope"
+    elif op.is_loss:
+        message = f"{op.spoken} over a single class gives a constant"
+        help = "use `binary_cross_entropy_with_logits`, or give the model an output for each class"
+    elif 1 in shape:
+        message = f"{op.spoken} over a dimension of size 1 gives a constant"
+        help = f"take it over a dimension of {shape} that has several entries, or use `sigmoid`"
+    else:
+        message = f"{op.spoken} is saturated"
+        help = "scale its input down"
+    return Obstacle(site, message, "no gradient passes this op", help)

@@ -1,1 +1,0 @@
-"""`untrained-parameter`: a weight gets gradients, and by accident no optimizer holds it."""

@@ -1,0 +1,1 @@
+"""Listeners that note what several checks need to know. They report nothing."""

@@ -1,0 +1,97 @@
+"""The command-line options and ini keys."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_autograd.run.debuggers import port
+from pytest_autograd.run.ranks import rank_and_world_size
+
+MARKER = "autograd_anomaly"
+
+_FLAGS = {
+    "anomaly": "name the line that broke a gradient",
+    "log-inplace": "list each test's in-place writes, by line, with counts",
+    "replay": "watch lightly; run only a failing or suspect test again, fully traced",
+    "strict": "count warnings as errors",
+    "gradcheck": "test custom Functions by finite differences, which runs them again",
+    "debug": "stop at the failing node: in the attached debugpy client, else in pdb",
+}
+_WITH_VALUES = ("report", "sarif", "html", "listen")
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("autograd", "autograd anomaly detection (each option turns it on)")
+    for name, text in _FLAGS.items():
+        group.addoption(f"--autograd-{name}", action="store_true", help=text)
+    group.addoption("--autograd-report", metavar="FILE", help="write the findings to FILE, as JSON")
+    group.addoption("--autograd-sarif", metavar="FILE", help="write the findings as SARIF 2.1.0")
+    group.addoption(
+        "--autograd-html", metavar="FILE", help="write a page with graphs and timelines"
+    )
+    group.addoption(
+        "--autograd-listen",
+        metavar="PORT",
+        type=port,
+        help="as --autograd-debug, after waiting for a client on 127.0.0.1",
+    )
+    parser.addini("autograd_anomaly", "turn detection on for every test", "bool", default=False)
+    parser.addini("autograd_strict", "count warnings as errors", "bool", default=False)
+    parser.addini("autograd_user_code", "more files and folders that are your code", "paths")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line and the ini file ask for."""
+
+    is_on: bool  # For tests without the marker.
+    strict: bool
+    gradcheck: bool
+    log_inplace: bool
+    replay: bool
+    debug: bool
+    listen: int | None
+    report: Path | None
+    sarif: Path | None
+    html: Path | None
+    user_code: list[Path]
+
+    @classmethod
+    def read(cls, config: pytest.Config) -> "Options":
+        given = {name: config.getoption(f"--autograd-{name}") for name in (*_FLAGS, *_WITH_VALUES)}
+        is_asked_for = any(value is not None and value is not False for value in given.values())
+        # The light watch sees no writes, Functions or steps, and a rank cannot run a test again.
+        is_rank = rank_and_world_size()[0] is not None
+        needs_full_trace = given["log-inplace"] or given["gradcheck"] or given["html"] or is_rank
+        return cls(
+            is_on=_ini_flag(config, "autograd_anomaly") or is_asked_for,
+            strict=_ini_flag(config, "autograd_strict") or given["strict"],
+            gradcheck=given["gradcheck"],
+            log_inplace=given["log-inplace"],
+            replay=given["replay"] and not needs_full_trace,
+            debug=given["debug"] or given["listen"] is not None,
+            listen=given["listen"],
+            report=_output_file(config, "report"),
+            sarif=_output_file(config, "sarif"),
+            html=_output_file(config, "html"),
+            user_code=config.getini("autograd_user_code"),
+        )
+
+
+def _ini_flag(config: pytest.Config, key: str) -> bool:
+    try:
+        return bool(config.getini(key))
+    except (ValueError, TypeError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"{key} must be true or false: {error}") from None
+
+
+def _output_file(config: pytest.Config, option: str) -> Path | None:
+    name: str | None = config.getoption(f"autograd_{option}")
+    if name is None:
+        return None
+    file = config.invocation_params.dir / os.path.expanduser(name)
+    if file.is_dir():
+        raise pytest.UsageError(f"--autograd-{option} needs a file, and {file} is a folder")
+    return file

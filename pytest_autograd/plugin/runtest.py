@@ -1,0 +1,329 @@
+"""Runs each test under detection, and puts what was found on its reports."""
+
+import contextlib
+import warnings
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from autograd_diagnosis.debugger.frames import raised_in_forward_stack
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.history.encoding import encode_history
+from autograd_diagnosis.model.errors import wrapped_errors
+from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.output import text
+from autograd_diagnosis.source.sites import RUNNER_FILES
+from autograd_diagnosis.source.spans import Spans
+from autograd_diagnosis.source.user_code import UserCode
+from autograd_diagnosis.trace.adapter import Adapter
+from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.collector import Collector, Settings
+from autograd_diagnosis.trace.random_state import RandomState
+from pytest_autograd.plugin import failures, replay
+from pytest_autograd.plugin.marker import Marking, read_marker
+from pytest_autograd.plugin.options import Options
+from pytest_autograd.plugin.stops import Stops
+from pytest_autograd.plugin.write_log import WriteLog
+from pytest_autograd.run.runner import Runner
+from pytest_autograd.run.store import Store
+
+__tracebackhide__ = True
+
+DID_NOT_COME_BACK = "This did not come back when the test ran again under the full trace."
+
+
+class AutogradWarning(pytest.PytestWarning):
+    """Something went wrong with the detection itself."""
+
+    __module__ = "pytest_autograd"
+
+
+class ItemRunner(Runner):
+    """Detection for one run of one test."""
+
+    subject = "test"
+
+    def __init__(
+        self, item: pytest.Item, spans: Spans, settings: Settings, stops: Stops, light: bool
+    ) -> None:
+        super().__init__(item.ihook, spans, settings, light)
+        self.item = item
+        self.write_log: WriteLog | None = None
+        self.random_state = RandomState() if light else None  # It is kept for a replay.
+        self.is_calling = False  # A report that is made now is a subtest's.
+        self.is_excused = False  # The test is skipped, or is expected to fail.
+        self.reported: list[Diagnosis] = []  # These are on a report already.
+        self.failure: Diagnosis | None = None  # The first that fails the newest report.
+        self.teardown_error: BaseException | None = None  # It is from before a replay.
+        self._stops = stops
+
+    def checks(self) -> Sequence[type[Check]]:
+        return [*super().checks(), *([self.write_log.check()] if self.write_log else [])]
+
+    def attached(self, adapter: Adapter) -> None:
+        if self.random_state is not None:
+            self.random_state.add(adapter.random_state())
+
+    def current_random_state(self) -> RandomState:
+        return RandomState(adapter.random_state() for adapter in self.adapters)
+
+    def revise(self, finding: Finding) -> Finding:
+        return super().revise(replace(finding, test=self.item.nodeid))
+
+    def found(self, diagnosis: Diagnosis) -> None:
+        if not self.is_light and self.collector.settings.fails(diagnosis.finding):
+            self._stops.stop(self.item, self, diagnosis)
+
+
+def end_stacks_at_pytest() -> None:
+    runners = pytest.Function.runtest, pytest.FixtureDef.execute, pytest.CallInfo.from_call
+    RUNNER_FILES.update(runner.__code__.co_filename for runner in runners)
+
+
+class RunTests:
+    """The plugin that wraps each phase of each test."""
+
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config = config
+        self._options = options
+        self._spans = Spans(config.rootpath, UserCode(options.user_code))
+        self._stops = Stops(config, options, self._spans)
+        self._store = Store(config.rootpath)
+        self._run: ItemRunner | None = None
+        self._is_replaying = False
+        self._timeout: Any = None
+        self._warned: set[str] = set()
+        end_stacks_at_pytest()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        self._stops.prepare()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        # With `--lf`, pytest leaves the tests that passed out of the report.
+        is_whole = report.passed and not self._config.getoption("lf", False)
+        if is_whole and isinstance(collector, pytest.Class | pytest.Module):
+            self._store.keep_only(collector.nodeid, [child.nodeid for child in report.result])
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._stop()
+            self._timeout = None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        if not self._is_replaying:
+            self._stop()
+            try:
+                marking = read_marker(item, self._options.is_on)
+            except pytest.fail.Exception:
+                yield  # pytest's teardown counts on its setup having run
+                raise
+            if marking.enabled:
+                self._start(item, marking, light=self._options.replay)
+        yield from self._phase()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        result = yield
+        run = self._run
+        if run and run.random_state and fixturedef.scope != "function":  # a replay skips it
+            run.random_state = run.current_random_state()
+        return result
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        run = self._run
+        if run is None:
+            return (yield)
+        run.is_calling = True
+        try:
+            yield from self._phase()
+        finally:
+            run.is_calling = False
+
+    @pytest.hookimpl(specname="pytest_runtest_teardown", wrapper=True, trylast=True)
+    def pytest_runtest_teardown_innermost(self) -> Generator[None]:
+        yield from self._phase()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        yield
+        if self._run is not None and self._run.teardown_error is not None:
+            raise self._run.teardown_error
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        run = self._run
+        if run is None:
+            return (yield)
+        with run.paused():
+            report = yield
+        report.__dict__["autograd"] = {"findings": []}  # plain data, so that it crosses xdist
+        run.failure = None
+        is_excused = report.skipped or failures.is_xfail(report)
+        run.is_excused |= is_excused and not run.is_calling
+        if not (is_excused or run.is_excused) and (call.when != "setup" or report.failed):
+            run = self._judge(run, item, call, report)
+        collector = run.collector
+        report.autograd["passes"] = collector.backward_count + sum(run.children.passes)
+        if call.when == "teardown":
+            with run.guarded():
+                writes = run.write_log.rows(self._spans) if run.write_log else []
+                report.autograd.update(remarks=list(collector.remarks), writes=writes)
+                report.autograd["histories"] = list(map(encode_history, run.histories))
+        self._warn(item, collector)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> Generator[None]:
+        """Makes `--pdb` stop in the forward frames."""
+        run, original = self._run, call.excinfo
+        if run is None:
+            return (yield)
+        has_frames = run.failure is not None and run.failure.stack.site.stack
+        if run.failure is not None and has_frames and self._config.getoption("usepdb", False):
+            with run.guarded():
+                error = raised_in_forward_stack(run.failure, self._spans)
+                call.excinfo = pytest.ExceptionInfo.from_exception(error)
+        try:
+            with run.paused():
+                return (yield)
+        finally:
+            call.excinfo = original
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> None:
+        self._timeout = None if settings.func_only else settings
+
+    def _phase(self) -> Generator[None]:
+        """Anew in each phase, inside pytest's wrappers: pytest 8 replaces the threads' hook."""
+        with self._run.watch_threads() if self._run else contextlib.nullcontext():
+            yield
+
+    def _start(self, item: pytest.Item, marking: Marking, light: bool) -> ItemRunner:
+        options = self._options
+        self._spans.is_user_code.add(str(item.path))
+        keep_locals = self._stops.need_locals and not light
+        settings = Settings(
+            marking.allowed,
+            options.strict,
+            options.gradcheck,
+            keep_locals,
+            record_history=bool(options.html),
+        )
+        run = self._run = ItemRunner(item, self._spans, settings, self._stops, light)
+        run.write_log = WriteLog() if options.log_inplace else None
+        run.start()
+        return run
+
+    def _stop(self) -> None:
+        run, self._run = self._run, None
+        if run is not None:
+            run.stop()
+            # In debug mode, the findings hold the test's locals.
+            run.collector.drop_findings()
+            run.reported, run.failure = [], None
+
+    def _judge(
+        self,
+        run: ItemRunner,
+        item: pytest.Item,
+        call: pytest.CallInfo[None],
+        report: pytest.TestReport,
+    ) -> ItemRunner:
+        error = call.excinfo.value if call.excinfo and report.failed else None
+        may_replay = run.is_light and call.when != "teardown"
+        if may_replay and run.is_calling:
+            run.collector.is_suspect |= report.failed
+            return run
+        run.conclude(error)
+        is_suspect = report.failed or run.collector.is_suspect or run.collector.findings
+        may_replay &= not any(each.trace.engine.is_distributed() for each in run.adapters)
+        if may_replay and is_suspect and replay.can_replay(item, call):
+            run = self._replay(run, item, error, report)
+        new = [each for each in run.collector.diagnoses if each not in run.reported]
+        run.reported += new
+        if new:
+            fails = run.collector.settings.fails
+            run.failure = next((each for each in new if fails(each.finding)), None)
+            with run.guarded():
+                failing = run.failure.finding if run.failure else None
+                failures.attach([each.finding for each in new], failing, item, call, report)
+            run.collector.announce()
+        return run
+
+    def _replay(
+        self,
+        first: ItemRunner,
+        item: pytest.Item,
+        error: BaseException | None,
+        report: pytest.TestReport,
+    ) -> ItemRunner:
+        assert first.random_state is not None
+        light = first.collector
+        instance = replay.instance_to_keep(item)
+        teardown_error = replay.tear_down_fixtures(item)
+        afterwards = first.current_random_state()
+        first.stop()
+        self._warn(item, light)
+        if self._timeout is not None:  # Each run gets the whole of its time.
+            self._config.hook.pytest_timeout_cancel_timer(item=item)
+            self._config.hook.pytest_timeout_set_timer(item=item, settings=self._timeout)
+
+        first.random_state.restore()
+        second = self._start(item, Marking(True, frozenset(light.settings.allowed)), light=False)
+        second.teardown_error = teardown_error
+        full = second.collector
+        self._is_replaying = True
+        try:
+            second_error = replay.run_again(item, instance)
+        finally:
+            self._is_replaying = False
+        second.conclude(second_error)
+        afterwards.restore()
+
+        if replay.first_findings_stand(light, full):
+            full.drop_findings()
+            for diagnosis in light.diagnoses:
+                notes = (*diagnosis.finding.notes, DID_NOT_COME_BACK)
+                full.report(replace(diagnosis, finding=replace(diagnosis.finding, notes=notes)))
+        elif not full.findings and error is not None:
+            lines = [DID_NOT_COME_BACK] if type(second_error) is not type(error) else []
+            for each in wrapped_errors(error):
+                if site := light.failed_nodes.get(id(each)):
+                    stack = self._spans.stack(site)
+                    lines.append(text.render_stack("the failing node", stack, self._spans.root))
+            if lines:
+                failures.add_section(report, "autograd replay", "\n\n".join(lines))
+        return second
+
+    def _warn(self, item: pytest.Item, collector: Collector) -> None:
+        while collector.warnings:
+            self._warn_once(item, collector.warnings.pop(0))
+
+    def _warn_once(self, item: pytest.Item, message: str) -> None:
+        """Not through `warnings.warn`, which `-W error` would turn into the test's failure."""
+        headline = message.partition("\n")[0]
+        if headline not in self._warned:
+            self._warned.add(headline)
+            line = (item.location[1] or 0) + 1
+            warning = warnings.WarningMessage(
+                AutogradWarning(message), AutogradWarning, str(item.path), line
+            )
+            arguments = {"when": "runtest", "nodeid": item.nodeid, "location": None}
+            item.ihook.pytest_warning_recorded.call_historic(
+                kwargs={"warning_message": warning, **arguments}
+            )

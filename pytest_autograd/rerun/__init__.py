@@ -1,0 +1,1 @@
+"""Runs a part of a program again, to find the line of a fault."""

@@ -1,0 +1,1 @@
+"""What pytest and the standalone modes both need to run a program under detection."""

@@ -1,0 +1,62 @@
+"""The file of `--autograd-html`, which the ranks of a distributed run share."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from autograd_diagnosis.history.encoding import decode_history, encode_history
+from autograd_diagnosis.history.timeline import History
+from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.output import cache, report
+from pytest_autograd.run.ranks import rank_and_world_size
+
+
+def write_page(
+    file: Path, findings: Sequence[Finding], root: Path, histories: Sequence[History]
+) -> None:
+    """A rank replaces its own part, and writes the page with the parts of all. Raises OSError."""
+    rank, world_size = rank_and_world_size()
+    if rank is None:
+        _render(file, findings, root, histories)
+        return
+    import filelock  # Most runs have one process, and it takes a while to load.
+
+    own = [replace(each, process=each.process or f"rank {rank}") for each in histories]
+    part = {**report.encode_report(findings, root), "histories": list(map(encode_history, own))}
+    report.write_whole(root / cache.FOLDER / ".gitignore", b"*\n")
+    report.write_json(_part(file, root, rank), part)
+    with filelock.FileLock(_part(file, root, 0).with_name("lock")):
+        all_findings: list[Finding] = []
+        all_histories: list[History] = []
+        for each in range(world_size):
+            with contextlib.suppress(FileNotFoundError, report.ReportError):
+                data = report.read_json(_part(file, root, each))
+                all_findings += report.decode_report(data, root)
+                all_histories += map(decode_history, data["histories"])
+        _render(file, all_findings, root, all_histories)
+
+
+def discard_page(file: Path, root: Path) -> None:
+    """Call this at the start, or a run that is killed would leave the last one's page."""
+    rank, _ = rank_and_world_size()
+    with contextlib.suppress(OSError):
+        if rank is not None:
+            _part(file, root, rank).unlink(missing_ok=True)
+        if not rank and file.is_file() and not file.is_symlink():
+            file.unlink()
+
+
+def _part(file: Path, root: Path, rank: int) -> Path:
+    name = hashlib.sha256(str(file).encode(errors="replace")).hexdigest()[:32]
+    return root / cache.FOLDER / "pages" / name / f"rank-{rank}.json"
+
+
+def _render(
+    file: Path, findings: Sequence[Finding], root: Path, histories: Sequence[History]
+) -> None:
+    # Jinja2 and Pygments are loaded only for a run that asks for a page.
+    from autograd_diagnosis.output.html import render_page
+
+    report.write_whole(file, render_page(findings, root, histories).encode())

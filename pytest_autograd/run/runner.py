@@ -1,0 +1,174 @@
+"""Runs one test, script, block or child process under detection."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from autograd_diagnosis.checks import built_in_checks
+from autograd_diagnosis.debugger.frames import raised_in_forward_stack
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
+from autograd_diagnosis.history.timeline import History
+from autograd_diagnosis.model.errors import wrapped_errors
+from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.recorders.history import HistoryRecorder
+from autograd_diagnosis.source.spans import Spans
+from autograd_diagnosis.trace.adapter import Adapter
+from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.collector import Collector, Listener, Settings
+from pytest_autograd.run import debuggers
+from pytest_autograd.run.children import Children
+from pytest_autograd.run.hooks import EngineSpec
+from pytest_autograd.run.patches import Patches
+
+__tracebackhide__ = True
+
+# The runners of this process that have started and not yet stopped, the innermost last.
+running: list["Runner"] = []
+_adapters: dict[Callable[[], Adapter], Adapter] = {}
+
+
+def _stand_aside_after_fork() -> None:
+    """A forked child is not traced, unless it starts a runner of its own."""
+    for adapter in _adapters.values():
+        adapter.is_active = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stand_aside_after_fork)
+
+
+class Runner(Listener):
+    """Builds the checks, attaches the engines, settles the findings and stops the debugger."""
+
+    def __init__(self, hooks: Any, spans: Spans, settings: Settings, light: bool = False) -> None:
+        """`hooks` calls the hooks of `hooks.py`. A `light` runner takes the cheaper adapters."""
+        self.hooks = hooks
+        self.spans = spans
+        self.collector = Collector(spans, settings, self)
+        self.children = Children(self.collector)
+        self.adapters: list[Adapter] = []
+        self.is_light = light
+        self._patches = Patches()
+
+    @property
+    def histories(self) -> list[History]:
+        return [*self.collector.histories, *self.children.histories]
+
+    def checks(self) -> Sequence[type[Check]]:
+        added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
+        recorders = [HistoryRecorder] if self.collector.settings.record_history else []
+        return [FaultGraphs, *recorders, *built_in_checks(), *added]
+
+    def start(self) -> None:
+        running.append(self)
+        self._patches.callback(running.remove, self)
+        with self.guarded():
+            for engine in (spec for each in self.hooks.pytest_autograd_engines() for spec in each):
+                self._patches.when_imported(engine.module, functools.partial(self._attach, engine))
+            self.children.follow(self._patches)
+
+    def takes_over(self, engine: EngineSpec, adapter: Adapter) -> bool:
+        """Say whether a subclass starts and stops this adapter itself."""
+        return False
+
+    def attached(self, adapter: Adapter) -> None:
+        """The program has imported an engine, which is traced from now on."""
+
+    def watch_threads(self) -> Patches:
+        """Explain the errors that end threads, until the result is closed."""
+        previous = threading.excepthook
+
+        def hook(uncaught: threading.ExceptHookArgs) -> None:
+            if uncaught.exc_value is not None:
+                with self.guarded():
+                    self._blame(uncaught.exc_value)
+            previous(uncaught)
+
+        patches = Patches()
+        patches.set(threading, "excepthook", hook)
+        return patches
+
+    def conclude(self, error: BaseException | None) -> None:
+        """The program has ended, perhaps with `error`. What was pending is now real."""
+        with self.guarded(), self.paused():
+            self.children.collect(error)
+            if error is not None:
+                self._blame(error)
+            for adapter in self.adapters:
+                adapter.conclude()
+
+    def stop(self) -> None:
+        with self.guarded():
+            self._patches.close()
+        self.collector.close()
+
+    def revise(self, finding: Finding) -> Finding:
+        try:
+            help = self.hooks.pytest_autograd_help(finding=finding)
+        except Exception as error:
+            self.collector.warnings.append(f"a pytest_autograd_help hook raised {error!r}")
+            return finding
+        return finding if help is None else replace(finding, help=str(help), fix="")
+
+    def stop_in_debugger(
+        self, diagnosis: Diagnosis, in_terminal: Callable[[BaseException], None]
+    ) -> None:
+        """Stop in the attached debugpy client, or else call `in_terminal` with the frames."""
+        if not diagnosis.stack.site.stack:  # It was found in another process.
+            return
+        error = None
+        with self.guarded():
+            error = raised_in_forward_stack(diagnosis, self.spans)
+        if error is not None:
+            with self.paused():
+                if not debuggers.stop_in_client(error):
+                    in_terminal(error)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What a person evaluates in a debugger is no part of the program."""
+        were_active = [(adapter, adapter.is_active) for adapter in self.adapters]
+        try:
+            for adapter in self.adapters:
+                adapter.is_active = False
+            yield
+        finally:
+            for adapter, was_active in were_active:
+                adapter.is_active = was_active
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.collector.fault(error)
+
+    def _blame(self, error: BaseException) -> None:
+        collector = self.collector
+        explained = collector.explanations(error)
+        if not explained and isinstance(error, SystemExit) and collector.last_explained:
+            # A program may catch an error, log it, and only later exit with a status.
+            explained = [collector.last_explained]
+        for diagnosis in explained:
+            collector.report(diagnosis)
+        for each in () if explained else wrapped_errors(error):
+            for adapter in self.adapters:
+                adapter.program_failed(each)
+
+    def _attach(self, engine: EngineSpec) -> None:
+        with self.guarded():
+            light = engine.load_light if self.is_light else None
+            load = light or engine.load
+            adapter = _adapters.get(load) or _adapters.setdefault(load, load())
+            if self.takes_over(engine, adapter):
+                return
+            checks = () if light else self.checks()
+            self._patches.callback(adapter.stop, self.collector)
+            adapter.start(self.collector, checks)
+            self.adapters.append(adapter)
+            self.attached(adapter)

@@ -1,3 +1,0 @@
-"""The entry point of `autograd-run`."""
-
-from .standalone.script import main as main
