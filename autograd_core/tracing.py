@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import autograd_core
-from autograd_core import observer, random
+from autograd_core import observer
 from autograd_core._tensor import Tensor
 from autograd_core.autograd.node import AccumulateGrad, Node, peek_sequence_nr
 from autograd_core.autograd.saved import SavedTensor
@@ -138,9 +138,6 @@ class BundledExtras(Extras):
     ) -> tuple[list[float], list[Any]]:
         norms = [0.0 if each is None else _norm(each._array) for each in gradients]
         return norms, [float(x._array.sum()) if isinstance(x, Tensor) else x for x in scalars]
-
-    def random_state(self) -> Callable[[], None]:
-        return functools.partial(random.set_rng_state, random.get_rng_state())
 
 
 class _Thread(threading.local):

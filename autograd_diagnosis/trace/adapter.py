@@ -49,10 +49,6 @@ class Adapter(ABC):
         """Install only enough to hand each backward pass to `untraced_backward`."""
         self.install()
 
-    def random_state(self) -> Callable[[], None]:
-        """Return a function that puts the engine's random state back to what it is now."""
-        return self.state.extras.random_state()
-
     def classify(self, error: BaseException) -> errors.EngineError:
         """Say what one of the engine's errors is about."""
         return errors.classify(error)

@@ -121,9 +121,13 @@ class Extras:
         ]
         return norms, [each.item() if hasattr(each, "item") else each for each in scalars]
 
-    def random_state(self) -> Callable[[], None]:
-        """Return a function that puts the engine's random state back to what it is now."""
-        return lambda: None
+    def random_state(self) -> dict[str, Tensor]:
+        """Return the state of the default stream of each device that has started, by its name."""
+        return {} if self.api is None else {"cpu": self.api.get_rng_state()}
+
+    def set_random_state(self, state: dict[str, Tensor]) -> None:
+        if self.api is not None:
+            self.api.set_rng_state(state["cpu"])
 
 
 def is_inexact(tensor: Tensor) -> bool:

@@ -1,26 +1,82 @@
-"""Keeps the random streams, so that code can run again without the program noticing."""
+"""Reads and sets the random streams, so that code can run again without the program noticing."""
 
 import random
-from collections.abc import Callable, Iterable
-from functools import partial
+import sys
+from collections.abc import Callable
+from typing import Any
 
-import numpy.random
+import numpy as np
+
+from autograd_diagnosis.source.sites import live_frames, variables_of
+from autograd_diagnosis.trace.engine import Extras
+
+# The state of each stream, by its name. It is plain data, and snapshots store it with these names.
+RandomState = dict[str, Any]
+
+_MAX_GENERATORS = 6
 
 
-class RandomState:
-    """The state of `random`, of NumPy and of some engines."""
+class RandomStreams:
+    """The streams of `random`, of NumPy and of some engines, and the program's own generators."""
 
-    def __init__(self, engines: Iterable[Callable[[], object]] = ()) -> None:
-        """Each of `engines` puts the state of one engine back."""
-        self._restorers: list[Callable[[], object]] = [
-            partial(random.setstate, random.getstate()),
-            partial(numpy.random.set_state, numpy.random.get_state()),
-            *engines,
-        ]
+    def __init__(self, *engines: Extras) -> None:
+        self._engines: dict[str, Extras] = {}
+        self._generators: dict[str, Any] = {}
+        for engine in engines:
+            self.add_engine(engine)
 
-    def add(self, engine: Callable[[], object]) -> None:
-        self._restorers.append(engine)
+    def add_engine(self, engine: Extras) -> None:
+        name = f"engine {len(self._engines) + 1}" if self._engines else "engine"
+        self._engines[name] = engine
 
-    def restore(self) -> None:
-        for restore in self._restorers:
-            restore()
+    def find_generators(self, is_user_code: Callable[[str], bool]) -> None:
+        """Add the generators that are variables of the user's running functions or their files."""
+        kinds = (
+            *(random.Random, np.random.Generator, np.random.RandomState),
+            *(each.api.Generator for each in self._engines.values() if each.api is not None),
+        )
+        for frame in live_frames(sys._getframe(1)):
+            if not is_user_code(frame.f_code.co_filename):
+                continue
+            for name, value in {**frame.f_globals, **variables_of(frame)}.items():
+                kind = type(value)
+                has_state = issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom)
+                if has_state and len(self._generators) < _MAX_GENERATORS:
+                    self._generators.setdefault(f"{name}: {kind.__name__}", value)
+
+    def read(self) -> RandomState:
+        """Return the state of all streams. This draws from none, and starts no device."""
+        state = {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+        for name, engine in self._engines.items():
+            state[name] = engine.random_state()
+        for name, generator in self._generators.items():
+            state[name] = _state_of(generator)
+        return state
+
+    def restore(self, state: RandomState) -> None:
+        """Set the streams that `state` covers. One that was added since stays as it is."""
+        random.setstate(state["random"])
+        np.random.set_state(state["numpy"])
+        for name in self._engines.keys() & state.keys():
+            self._engines[name].set_random_state(state[name])
+        for name in self._generators.keys() & state.keys():
+            _set_state(self._generators[name], state[name])
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.get_state()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        generator.set_state(state)

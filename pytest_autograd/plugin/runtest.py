@@ -20,7 +20,7 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector, Settings
-from autograd_diagnosis.trace.random_state import RandomState
+from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.plugin import failures, replay
 from pytest_autograd.plugin.marker import Marking, read_marker
 from pytest_autograd.plugin.options import Options
@@ -51,7 +51,8 @@ class ItemRunner(Runner):
         super().__init__(item.ihook, spans, settings, light)
         self.item = item
         self.write_log: WriteLog | None = None
-        self.random_state = RandomState() if light else None  # It is kept for a replay.
+        self.streams = RandomStreams()
+        self.random_state = self.streams.read() if light else None  # It is kept for a replay.
         self.is_calling = False  # A report that is made now is a subtest's.
         self.is_excused = False  # The test is skipped, or is expected to fail.
         self.reported: list[Diagnosis] = []  # These are on a report already.
@@ -64,10 +65,8 @@ class ItemRunner(Runner):
 
     def attached(self, adapter: Adapter) -> None:
         if self.random_state is not None:
-            self.random_state.add(adapter.random_state())
-
-    def current_random_state(self) -> RandomState:
-        return RandomState(adapter.random_state() for adapter in self.adapters)
+            self.streams.add_engine(adapter.state.extras)
+            self.random_state = self.streams.read() | self.random_state
 
     def revise(self, finding: Finding) -> Finding:
         return super().revise(replace(finding, test=self.item.nodeid))
@@ -138,7 +137,7 @@ class RunTests:
         result = yield
         run = self._run
         if run and run.random_state and fixturedef.scope != "function":  # a replay skips it
-            run.random_state = run.current_random_state()
+            run.random_state = run.streams.read()
         return result
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -276,14 +275,14 @@ class RunTests:
         light = first.collector
         instance = replay.instance_to_keep(item)
         teardown_error = replay.tear_down_fixtures(item)
-        afterwards = first.current_random_state()
+        afterwards = first.streams.read()
         first.stop()
         self._warn(item, light)
         if self._timeout is not None:  # Each run gets the whole of its time.
             self._config.hook.pytest_timeout_cancel_timer(item=item)
             self._config.hook.pytest_timeout_set_timer(item=item, settings=self._timeout)
 
-        first.random_state.restore()
+        first.streams.restore(first.random_state)
         second = self._start(item, Marking(True, frozenset(light.settings.allowed)), light=False)
         second.teardown_error = teardown_error
         full = second.collector
@@ -293,7 +292,7 @@ class RunTests:
         finally:
             self._is_replaying = False
         second.conclude(second_error)
-        afterwards.restore()
+        first.streams.restore(afterwards)
 
         if replay.first_findings_stand(light, full):
             full.drop_findings()

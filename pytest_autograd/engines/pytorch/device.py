@@ -8,6 +8,7 @@ import torch
 
 from autograd_diagnosis.trace.engine import Array
 from autograd_diagnosis.trace.workspace import Workspace
+from pytest_autograd.engines.pytorch import private
 
 
 class DeviceWorkspace(Workspace):
@@ -56,3 +57,16 @@ def _on_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         part.clone().view(tensor.dtype).reshape(tensor.shape)
         for part, tensor in zip(parts, tensors, strict=True)
     ]
+
+
+def default_generators() -> dict[str, torch.Generator]:
+    """Return the generator of each device that has started. Asking another would start it."""
+    generators = {"cpu": torch.default_generator}
+    for kind in ("cuda", "xpu"):
+        module = getattr(torch, kind)
+        if module.is_initialized():
+            for index, generator in enumerate(module.default_generators):
+                generators[f"{kind}:{index}"] = generator
+    if torch.backends.mps.is_available():
+        generators["mps"] = private.mps_generator()
+    return generators

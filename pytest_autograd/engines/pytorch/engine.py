@@ -3,7 +3,6 @@
 import cmath
 import contextlib
 import ctypes
-import functools
 import itertools
 import math
 import operator
@@ -18,7 +17,7 @@ from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.tables import NodeRecord
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import arrays, norms, private, release
-from pytest_autograd.engines.pytorch.device import DeviceWorkspace, is_capturing
+from pytest_autograd.engines.pytorch.device import DeviceWorkspace, default_generators, is_capturing
 from pytest_autograd.engines.pytorch.transforms import plain
 
 _RECORD = "pytest_autograd"
@@ -170,35 +169,17 @@ class TorchExtras(Extras):
         with private.NoTorchDispatch():
             return norms.measure(gradients, scalars)
 
-    def random_state(self) -> Callable[[], None]:
-        restorers = [functools.partial(torch.set_rng_state, torch.get_rng_state())]
-        for name in ("cuda", "mps", "xpu"):
-            module = getattr(torch, name, None)
-            if module is not None:
-                restorers.append(_device_random_state(module))
+    def random_state(self) -> dict[str, torch.Tensor]:
+        return {name: each.get_state() for name, each in default_generators().items()}
 
-        def restore() -> None:
-            for each in restorers:
-                each()
-
-        return restore
-
-
-def _device_random_state(module: Any) -> Any:
-    """Asking would start a device that has not started. Its streams begin at their seeds."""
-    has_started = getattr(module, "is_initialized", module.is_available)
-    devices = range(module.device_count()) if has_started() else None
-    states = None if devices is None else [module.get_rng_state(device) for device in devices]
-
-    def restore() -> None:
-        if states is not None:
-            for device, state in enumerate(states):
-                module.set_rng_state(state, device)
-        elif has_started():
-            for generator in module.default_generators:
+    def set_random_state(self, state: dict[str, torch.Tensor]) -> None:
+        for name, generator in default_generators().items():
+            # A snapshot may have one state for a kind of device, under a name such as "cuda".
+            saved = state.get(name, state.get(name.partition(":")[0]))
+            if saved is None:  # The device has started since, so its stream was at its seed.
                 generator.manual_seed(generator.initial_seed())
-
-    return restore
+            else:
+                generator.set_state(saved)
 
 
 @contextlib.contextmanager

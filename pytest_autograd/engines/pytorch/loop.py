@@ -36,20 +36,6 @@ class TorchLoop(Loop):
         patches.wrap(private.NEXT_BATCH, hooks.watching_batches)
         self.watch_scaler(patches, events)
 
-    def random_state(self) -> dict[str, torch.Tensor]:
-        state = {"cpu": torch.get_rng_state()}
-        for name in _accelerators():
-            module = getattr(torch, name)
-            # Asking would start a device that has not started.
-            if name == "mps" or module.is_initialized():
-                state[name] = module.get_rng_state()
-        return state
-
-    def set_random_state(self, state: dict[str, torch.Tensor]) -> None:
-        torch.set_rng_state(state["cpu"])
-        for name in state.keys() & _accelerators():
-            getattr(torch, name).set_rng_state(state[name])
-
     def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
         distributed = torch.distributed
         if private.default_store is None or not distributed.is_initialized():
@@ -62,17 +48,6 @@ class TorchLoop(Loop):
         if len(members) < 2:
             return None
         return Ranks(distributed.get_rank(), members, private.default_store(), wrapper is not None)
-
-
-@functools.cache
-def _accelerators() -> tuple[str, ...]:
-    """Return the kinds of device that this PyTorch was built for. This starts none of them."""
-    built = {
-        "cuda": torch.backends.cuda.is_built(),  # type: ignore[no-untyped-call]
-        "xpu": getattr(torch.version, "xpu", None),
-        "mps": torch.backends.mps.is_available(),
-    }
-    return tuple(name for name, is_built in built.items() if is_built)
 
 
 class _Hooks:

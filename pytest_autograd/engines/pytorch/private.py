@@ -232,3 +232,7 @@ def saved(node: Any, is_packed: bool = False) -> list[torch.Tensor] | None:
 def saved_as(node: Any, name: str) -> Any:
     slot = getattr(node, _SAVED_PREFIX + name, None)
     return getattr(node, f"_saved_{name}", None) if slot is None else slot.data
+
+
+def mps_generator() -> torch.Generator:
+    return torch.mps._get_default_mps_generator()

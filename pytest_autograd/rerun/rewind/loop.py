@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, Protocol
 
-from autograd_diagnosis.trace.engine import Tensor
 from pytest_autograd.rerun.rewind.agreement import Ranks
 from pytest_autograd.run.patches import Function, Patches
 
@@ -40,13 +39,6 @@ class Loop(ABC):
     @abstractmethod
     def install(self, patches: Patches, events: LoopEvents) -> None:
         """Report to `events` until `patches` is closed."""
-
-    def random_state(self) -> dict[str, Tensor]:
-        """Return the state of the engine's default streams, by device."""
-        return {"cpu": self.api.get_rng_state()}
-
-    def set_random_state(self, state: dict[str, Tensor]) -> None:
-        self.api.set_rng_state(state["cpu"])
 
     def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
         """Return the processes that train `models` together, or None if this one is alone."""

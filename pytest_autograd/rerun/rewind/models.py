@@ -9,10 +9,10 @@ from typing import Any
 
 from autograd_diagnosis.recorders.vitals import unique_name
 from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.steps import parameters_of
 from autograd_diagnosis.trace.tables import WeakTable
-from pytest_autograd.rerun.rewind.streams import Streams
 
 Buffers = dict[str, Tensor]
 _MAX_SEARCHES = 8
@@ -34,7 +34,7 @@ class Models:
     """An optimizer does not know its model, so that is searched for once. Nothing is kept alive."""
 
     def __init__(
-        self, state: TraceState, streams: Streams, is_user_code: Callable[[str], bool]
+        self, state: TraceState, streams: RandomStreams, is_user_code: Callable[[str], bool]
     ) -> None:
         self._state = state
         self._streams = streams

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
+from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.rerun.rewind.models import Models
-from pytest_autograd.rerun.rewind.streams import Streams
 from pytest_autograd.rerun.rewind.tape import Fetch, StepInputs
 
 
@@ -16,7 +16,7 @@ class Playback:
     and the bad one once more, for the batch that the loop still has in hand.
     """
 
-    def __init__(self, takes: Sequence[StepInputs], streams: Streams, models: Models) -> None:
+    def __init__(self, takes: Sequence[StepInputs], streams: RandomStreams, models: Models) -> None:
         """The last of `takes` is the bad step's."""
         self.bad = takes[-1]
         self._streams = streams

@@ -13,6 +13,7 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.evidence import LONG_RUN
+from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.rerun.rewind import messages
 from pytest_autograd.rerun.rewind.batches import cloned, rebuilt
 from pytest_autograd.rerun.rewind.hold import Hold, drop_gradients
@@ -22,7 +23,6 @@ from pytest_autograd.rerun.rewind.monitor import Monitor, StepReading
 from pytest_autograd.rerun.rewind.playback import Playback
 from pytest_autograd.rerun.rewind.snapshot_file import SnapshotError
 from pytest_autograd.rerun.rewind.snapshots import Snapshots
-from pytest_autograd.rerun.rewind.streams import Streams
 from pytest_autograd.rerun.rewind.tape import StepInputs, Tape
 from pytest_autograd.rerun.rewind.tracer import Depth, Tracer
 from pytest_autograd.rerun.rewind.untraced import (
@@ -72,7 +72,7 @@ class Rewinder:
         self._loop = loop
         self._engine = adapter.state.engine
         self._tracer = Tracer(adapter, collector, host.adapters, host.checks)
-        self._streams = Streams(loop)
+        self._streams = RandomStreams(adapter.state.extras)
         self._models = Models(adapter.state, self._streams, collector.spans.is_user_code)
         self._tape = Tape(self._engine, self._streams, self._models)
         self._monitor = Monitor(adapter.state, collector, self._models)

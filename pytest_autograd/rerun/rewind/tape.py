@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_diagnosis.trace.engine import Engine, Tensor
+from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
 from pytest_autograd.rerun.rewind.batches import cloned, rebuilt
 from pytest_autograd.rerun.rewind.loop import Indices
 from pytest_autograd.rerun.rewind.models import Buffers, Models
-from pytest_autograd.rerun.rewind.streams import State, Streams
 
 MAX_BATCHES = 1024  # For one step.
 MAX_BYTES = 2**30
@@ -23,14 +23,14 @@ class Fetch:
     loader: str
     batch: Any
     indices: Indices
-    random: State  # From just after it was loaded, as loading may draw numbers too.
+    random: RandomState  # From just after it was loaded, as loading may draw numbers too.
 
 
 @dataclass
 class StepInputs:
     """All that is needed to run one step again, other than the weights."""
 
-    random: State
+    random: RandomState
     buffers: Buffers
     passes: int  # How many backward passes came before it.
     fetches: list[Fetch] = field(default_factory=list)
@@ -42,7 +42,7 @@ class StepInputs:
 class Tape:
     """The batches are the loop's own tensors, unless the loop is seen to write to them."""
 
-    def __init__(self, engine: Engine, streams: Streams, models: Models) -> None:
+    def __init__(self, engine: Engine, streams: RandomStreams, models: Models) -> None:
         self._engine = engine
         self._streams = streams
         self._models = models

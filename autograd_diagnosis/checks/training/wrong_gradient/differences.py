@@ -9,7 +9,7 @@ import numpy as np
 
 from autograd_diagnosis.trace.engine import Array, Tensor
 from autograd_diagnosis.trace.events import tensors_in
-from autograd_diagnosis.trace.random_state import RandomState
+from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.state import TraceState
 
 DIRECTIONS = 3
@@ -80,7 +80,8 @@ class Comparison:
         self._sample = sample
         self._engine = state.engine
         self._api = state.extras.api
-        self._random_state = RandomState([state.extras.random_state()])
+        self._streams = RandomStreams(state.extras)
+        self._random_state = self._streams.read()
         self._chance = np.random.default_rng(0)
         self._is_double = True
 
@@ -94,7 +95,7 @@ class Comparison:
             except Exception:
                 continue  # The Function takes no float64, or cannot be run a second time.
             finally:
-                self._random_state.restore()
+                self._streams.restore(self._random_state)
         return None
 
     def _compare(self, excuses_surrogates: bool) -> Mismatch | None:
@@ -187,7 +188,7 @@ class Comparison:
         leaves = {i: self._like(each, args[i]).requires_grad_() for i, each in points.items()}
         for position, leaf in leaves.items():
             args[position] = leaf.clone()  # A Function may write to its input.
-        self._random_state.restore()  # A forward that draws numbers then draws the same.
+        self._streams.restore(self._random_state)  # Each run draws the same numbers.
         result = sample.function.apply(*args, **sample.kwargs)
         return leaves, [x for x in tensors_in([result], engine.tensor_type) if x.requires_grad]
 
