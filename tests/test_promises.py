@@ -18,7 +18,9 @@ def test_a_released_report_opens_whole(tmp_path):
     assert [(each.kind, each.severity) for each in findings] == [(kind, "error") for kind in KINDS]
     assert isinstance(findings[0], Finding) and findings[0].cause.role is Role.CAUSE
     stored = json.loads((RELEASED / "report.json").read_text())["findings"]
-    for old, new in zip(stored, report.encode_report(findings, tmp_path)["findings"], strict=True):
+    for old, new in zip(
+        stored, report.encode_report(report.Report(findings), tmp_path)["findings"], strict=True
+    ):
         assert {name: new[name] for name in old} == old
 
 
@@ -46,7 +48,10 @@ def test_a_kind_from_a_later_release_is_kept(tmp_path):
     text = (RELEASED / "report.json").read_text().replace("nan-gradient", "later-kind")
     (tmp_path / "report.json").write_text(text)
     findings = report.read_report(tmp_path / "report.json", tmp_path)
-    assert report.encode_report(findings, tmp_path)["findings"][1]["kind"] == "later-kind"
+    assert (
+        report.encode_report(report.Report(findings), tmp_path)["findings"][1]["kind"]
+        == "later-kind"
+    )
 
 
 def test_an_adapter_that_was_written_against_the_release(project):

@@ -27,7 +27,7 @@ class GraphNode:
     """One box. Its `path` is empty where it has no line."""
 
     type: NodeType
-    name: str
+    name: str = ""
     shape: str = ""
     expression: str = ""
     path: str = ""

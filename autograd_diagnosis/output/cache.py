@@ -9,28 +9,35 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from autograd_diagnosis.model.finding import Finding, Severity
 from autograd_diagnosis.model.kinds import RAISED_BY_THE_ENGINE
 from autograd_diagnosis.output import report
+from autograd_diagnosis.output.files import write_json, write_whole
+from autograd_diagnosis.source.paths import relative_path
 
 FOLDER = ".autograd_cache"
 MAX_SOURCE_BYTES = 2_000_000
 # Another run may have stored a source and be about to write the entry that names it.
 _SOURCE_GRACE_SECONDS = 3600
 _OWNER_SUFFIX = re.compile(r" \((rank|watch in) .*\)$")
+_Word = Annotated[str, msgspec.Meta(pattern=r"^[^\0]*$")]
+_Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")]
 
 
 @dataclass(frozen=True)
 class Command:
     """How a script was started, so that an editor can start it again."""
 
-    program: tuple[str, ...]  # the script or the module, and then its arguments
+    # the script or the module, and then its arguments
+    program: Annotated[tuple[_Word, ...], msgspec.Meta(min_length=1)]
     is_module: bool
-    folder: str  # the absolute working directory
+    folder: _Word  # the absolute working directory
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,12 @@ class Entry:
     findings: list[Finding]
     sources: dict[str, Path]  # a source file -> its copy from the time of the run
     command: Command | None = None  # None for a test, and where an older release wrote the entry
+
+
+class _StoredEntry(report.Report, kw_only=True):
+    owner: str = ""
+    sources: dict[str, _Digest] = msgspec.field(default_factory=dict)
+    command: Command | None = None
 
 
 class Cache:
@@ -77,17 +90,15 @@ class Cache:
                 file.unlink(missing_ok=True)
             return
         if not (self.folder / ".gitignore").exists():
-            report.write_whole(self.folder / ".gitignore", b"*\n")
+            write_whole(self.folder / ".gitignore", b"*\n")
         paths = sorted({span.path for finding in findings for span in finding.spans})
         sources = {
-            report.relative_path(path, self.root): digest
+            relative_path(path, self.root): digest
             for path in paths
             if (digest := self._copy_source(Path(path)))
         }
-        data = report.encode_report(findings, self.root)
-        if command is not None:
-            data["command"] = asdict(command)
-        report.write_json(file, {**data, "owner": owner, "sources": sources})
+        entry = _StoredEntry(list(findings), owner=owner, sources=sources, command=command)
+        report.write_report(file, entry, self.root)
 
     def drop_disproved(self, test: str) -> None:
         """Drop what a pass without detection disproves. Raises ReportError or OSError.
@@ -110,7 +121,7 @@ class Cache:
         if not kept:
             file.unlink(missing_ok=True)
         elif len(kept) < len(entry.findings):
-            report.write_json(file, {**data, "findings": kept})
+            write_json(file, {**data, "findings": kept})
 
     def drop_unused_sources(self) -> None:
         used = {copy for entry in self.entries() for copy in entry.sources.values()}
@@ -120,14 +131,9 @@ class Cache:
                     copy.unlink()
 
     def _decode(self, data: Any) -> Entry:
-        findings = report.decode_report(data, self.root)
-        sources = data.get("sources")
-        copies = {
-            str(self.root / path): self._sources / digest
-            for path, digest in (sources.items() if isinstance(sources, dict) else ())
-            if re.fullmatch(r"[0-9a-f]{32}", str(digest))
-        }
-        return Entry(str(data.get("owner", "")), findings, copies, _decode_command(data))
+        stored = report.decode_report(data, self.root, _StoredEntry)
+        copies = {str(self.root / path): self._sources / n for path, n in stored.sources.items()}
+        return Entry(stored.owner, stored.findings, copies, stored.command)
 
     def _file_of(self, owner: str) -> Path:
         return self._entries / f"{_digest(owner.encode(errors='backslashreplace'))}.json"
@@ -144,7 +150,7 @@ class Cache:
         try:
             os.utime(self._sources / digest)  # or another run might drop it as unused
         except FileNotFoundError:
-            report.write_whole(self._sources / digest, content)
+            write_whole(self._sources / digest, content)
         return digest
 
 
@@ -158,16 +164,6 @@ def _differs(source: Path, copy: Path) -> bool:
     if not source.is_file() or source.stat().st_size > MAX_SOURCE_BYTES:
         return True
     return _digest(source.read_bytes()) != copy.name
-
-
-def _decode_command(entry: dict[str, Any]) -> Command | None:
-    match entry.get("command"):
-        case None:
-            return None
-        case {"program": [_, *_] as program, "is_module": bool(is_module), "folder": str(folder)}:
-            if all(isinstance(word, str) and "\0" not in word for word in [*program, folder]):
-                return Command(tuple(program), is_module, folder)
-    raise report.ReportError("`command` is not a program with its arguments and its folder")
 
 
 def _digest(content: bytes) -> str:

@@ -1,81 +1,76 @@
 """The report file: findings as JSON. `docs/report-format.md` describes it."""
 
+import functools
 import json
 import os
-import uuid
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from autograd_diagnosis.model.finding import Finding, Frame, Kind, Role, Severity, Span
-from autograd_diagnosis.output.graph_json import decode_graph, encode_graph
-from autograd_diagnosis.source.paths import relative_path as relative_path
+import msgspec
+
+from autograd_diagnosis.model.finding import Finding, Frame, Role
+from autograd_diagnosis.model.graph import Graph
+from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.output.files import write_json
+from autograd_diagnosis.source.paths import relative_path
 
 VERSION = 1
 MAX_BYTES = 50_000_000
-
-T = TypeVar("T")
+MAX_NODES = 200
+MAX_EDGES = 2000
 
 
 class ReportError(ValueError):
     """A report cannot be read. The message says why."""
 
 
+class Report(msgspec.Struct):
+    """What a report holds. A new field needs a default, so that older files still open."""
+
+    findings: list[Finding]
+
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Report)
+
+
+class _Parent(msgspec.Struct):
+    node: str
+    stack: tuple[Frame, ...] = ()
+
+
+class _StoredFields(msgspec.Struct):
+    """The fields that a file holds in another form than `Finding` does."""
+
+    kind: Annotated[str, msgspec.Meta(min_length=1)]
+    severity: str = Severity.ERROR
+    help: str = ""
+    parents: tuple[_Parent, ...] = ()
+
+
+def write_report(file: Path, report: Report, root: Path) -> None:
+    write_json(file, encode_report(report, root))
+
+
+def encode_report(report: Report, root: Path) -> dict[str, Any]:
+    others = msgspec.to_builtins(msgspec.structs.replace(report, findings=[]))
+    findings = [encode_finding(each, root) for each in report.findings]
+    return {"version": VERSION, **others, "findings": findings}
+
+
 def encode_finding(finding: Finding, root: Path) -> dict[str, Any]:
-    def frames(stack: Iterable[Frame]) -> list[dict[str, Any]]:
-        return [{**asdict(frame), "path": relative_path(frame.path, root)} for frame in stack]
-
-    def span(span: Span) -> dict[str, Any]:
-        return {
-            **vars(span),
-            "role": span.role.value,
-            "path": relative_path(span.path, root),
-            "stack": frames(span.stack),
-            "source": list(span.source),
-        }
-
-    return {
-        **vars(finding),
-        "kind": str(finding.kind),
-        "severity": finding.severity.value,
-        "spans": [span(each) for each in finding.spans],
-        "notes": list(finding.notes),
-        "parents": [{"node": node, "stack": frames(stack)} for node, stack in finding.parents],
-        "graph": finding.graph and encode_graph(finding.graph, root),
-    }
-
-
-def encode_report(findings: Iterable[Finding], root: Path) -> dict[str, Any]:
-    return {"version": VERSION, "findings": [encode_finding(each, root) for each in findings]}
-
-
-def write_report(file: Path, findings: Iterable[Finding], root: Path) -> None:
-    write_json(file, encode_report(findings, root))
-
-
-def write_json(file: Path, data: object) -> None:
-    write_whole(file, (json.dumps(data, indent=1) + "\n").encode())
-
-
-def write_whole(file: Path, content: bytes) -> None:
-    """Write so that a reader, or a kill, sees the old content or the new and nothing between."""
-    if file.exists() and not file.is_file():  # such as /dev/stdout, which must not be replaced
-        file.write_bytes(content)
-        return
-    file = file.resolve()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(content)
-        os.replace(draft, file)
-    finally:
-        draft.unlink(missing_ok=True)
+    data = msgspec.to_builtins(finding)
+    data["parents"] = [{"node": node, "stack": stack} for node, stack in data["parents"]]
+    if graph := data["graph"]:
+        graph["nodes"] = [{k: v for k, v in node.items() if v} for node in graph["nodes"]]
+    return dict(_map_paths(data, functools.cache(lambda path: relative_path(path, root))))
 
 
 def read_report(file: Path, root: Path) -> list[Finding]:
-    """The findings in `file`, with absolute paths. Raises ReportError or OSError."""
-    return decode_report(read_json(file), root)
+    """Return the findings in `file`, with absolute paths. Raises ReportError or OSError."""
+    return decode_report(read_json(file), root, Report).findings
 
 
 def read_json(file: Path) -> Any:
@@ -89,113 +84,82 @@ def read_json(file: Path) -> Any:
         raise ReportError(f"it is cut short or is not JSON ({error})") from None
 
 
-def decode_report(data: Any, root: Path) -> list[Finding]:
-    version = _field(data, "version", int)
+def decode_report(data: Any, root: Path, form: type[R]) -> R:
+    """`form` is `Report`, or a subclass with more fields."""
+    version = _convert(_convert(data, dict).get("version"), int, "`version`: ")
     if version != VERSION:
         advice = "; upgrade pytest-autograd" if version > VERSION else ""
         raise ReportError(f"it has version {version}, and this release reads {VERSION}{advice}")
-    return [decode_finding(each, root) for each in _field(data, "findings", list)]
+    stored = _convert(data.get("findings"), list, "`findings`: ")
+    return _convert({**data, "findings": [decode_finding(each, root) for each in stored]}, form)
 
 
 def decode_finding(data: Any, root: Path) -> Finding:
-    spans = tuple(_decode_span(each, root) for each in _field(data, "spans", list))
+    data = {name: value for name, value in _convert(data, dict).items() if value is not None}
+    graph = _decode_graph(data.pop("graph", None), root)
+    data = _with_absolute_paths(data, root)
+    stored = _convert(data, _StoredFields, "in a finding: ")
+    data |= {
+        "kind": Kind.BACKWARD_ERROR,  # A stand-in: msgspec refuses the kinds of other plugins.
+        "severity": Severity.WARNING if stored.severity == "warning" else Severity.ERROR,
+        "help": stored.help,
+        "parents": [(parent.node, parent.stack) for parent in stored.parents],
+        "graph": graph,
+    }
+    finding = _convert(data, Finding, "in a finding: ")
+    _check_spans(finding)
+    return replace(finding, kind=Kind.named(stored.kind))
+
+
+def _check_spans(finding: Finding) -> None:
+    spans = finding.spans
+    stacks = [span.stack for span in spans] + [stack for _, stack in finding.parents]
+    positions = [frame.line for stack in stacks for frame in stack]
+    positions += [n for s in spans for n in (s.line, s.column, s.end_line, s.end_column)]
+    if not all(1 <= position < 2**31 for position in positions):
+        raise ReportError("a position is out of range; lines and columns count from 1")
+    if any((span.end_line, span.end_column) < (span.line, span.column) for span in spans):
+        raise ReportError("a span ends before it starts")
     if sum(span.role is Role.CAUSE for span in spans) != 1:
         raise ReportError("a finding does not have exactly one cause")
-    return Finding(
-        kind=_kind(data),
-        message=_field(data, "message", str),
-        help=_field(data, "help", str, ""),
-        spans=spans,
-        notes=_texts(data, "notes"),
-        node=_field(data, "node", str, ""),
-        parents=tuple(
-            (_field(parent, "node", str), _decode_stack(parent, root))
-            for parent in _field(data, "parents", list, [])
-        ),
-        uncertain=_field(data, "uncertain", bool, False),
-        engine=_field(data, "engine", str, ""),
-        test=_field(data, "test", str, "") or None,
-        backward_number=_field(data, "backward_number", int, 0),
-        rank=None if data.get("rank") is None else _field(data, "rank", int),
-        severity=Severity.WARNING if data.get("severity") == "warning" else Severity.ERROR,
-        step=_field(data, "step", int, 0),
-        fix=_field(data, "fix", str, ""),
-        graph=decode_graph(data.get("graph"), root),
-    )
 
 
-def _kind(data: Any) -> Kind:
-    name = _field(data, "kind", str)
-    if not name:
-        raise ReportError("`kind` is empty")
-    return Kind.named(name)
-
-
-def _decode_span(data: Any, root: Path) -> Span:
-    start = _position(data, "line"), _position(data, "column")
-    end = _position(data, "end_line"), _position(data, "end_column")
-    if end < start:
-        raise ReportError("a span ends before it starts")
-    return Span(
-        _choice(data, "role", Role),
-        _path(data, root),
-        *start,
-        *end,
-        label=_field(data, "label", str, ""),
-        stack=_decode_stack(data, root),
-        function=_field(data, "function", str, ""),
-        module=_field(data, "module", str, ""),
-        source=_texts(data, "source"),
-    )
-
-
-def _decode_stack(data: Any, root: Path) -> tuple[Frame, ...]:
-    return tuple(
-        Frame(
-            path=_path(frame, root),
-            line=_position(frame, "line"),
-            function=_field(frame, "function", str, ""),
-            source=_field(frame, "source", str, ""),
-            library=_field(frame, "library", bool, False),
-        )
-        for frame in _field(data, "stack", list, [])
-    )
-
-
-def _field(data: Any, name: str, kind: type[T], default: T | None = None) -> T:
-    if not isinstance(data, dict):
-        raise ReportError(f"an object with `{name}` was expected, not {type(data).__name__}")
-    value = default if data.get(name) is None else data[name]
-    if type(value) is not kind:
-        raise ReportError(f"`{name}` is missing or is not of type {kind.__name__}")
-    return value
-
-
-def _choice(data: Any, name: str, choices: type[T]) -> T:
-    value = _field(data, name, str)
+def _decode_graph(data: Any, root: Path) -> Graph | None:
+    """Return None for a graph that this release cannot draw. Its finding is whole without it."""
     try:
-        return choices(value)  # type: ignore[call-arg]
-    except ValueError:
-        raise ReportError(f"`{name}` has the unknown value {value[:40]!r}") from None
+        graph = _convert(_with_absolute_paths(data, root), Graph)
+    except ReportError:
+        return None
+    nodes = range(len(graph.nodes))
+    fits = 0 < len(nodes) <= MAX_NODES and len(graph.edges) <= MAX_EDGES
+    has_ends = all(edge.source in nodes and edge.target in nodes for edge in graph.edges)
+    return graph if fits and has_ends else None
 
 
-def _position(data: Any, name: str) -> int:
-    value = _field(data, name, int)
-    if not 1 <= value < 2**31:
-        raise ReportError(f"`{name}` is out of range; lines and columns count from 1")
-    return value
+def _convert(data: Any, form: type[T], context: str = "") -> T:
+    try:
+        return msgspec.convert(data, form)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ReportError(f"{context}{str(error)[:200]}") from None
 
 
-def _texts(data: Any, name: str) -> tuple[str, ...]:
-    values = _field(data, name, list, [])
-    if not all(isinstance(value, str) for value in values):
-        raise ReportError(f"`{name}` is not a list of strings")
-    return tuple(values)
+def _with_absolute_paths(data: Any, root: Path) -> Any:
+    def absolute(path: str) -> str:
+        if "\0" in path:
+            raise ReportError("`path` holds a NUL character")
+        # Code that has no file is named like "<string>".
+        return os.path.normpath(root / path) if path and not path.startswith("<") else path
+
+    try:
+        return _map_paths(data, functools.cache(absolute))
+    except RecursionError:
+        raise ReportError("it is nested too deeply") from None
 
 
-def _path(data: Any, root: Path) -> str:
-    path = _field(data, "path", str)
-    if "\0" in path:
-        raise ReportError("`path` holds a NUL character")
-    # Code that has no file is named like "<string>".
-    return path if path.startswith("<") else os.path.normpath(root / path)
+def _map_paths(data: Any, change: Callable[[str], str], name: str = "") -> Any:
+    """Copy JSON data, and apply `change` to every field that is named "path"."""
+    if isinstance(data, dict):
+        return {key: _map_paths(value, change, key) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_map_paths(each, change) for each in data]
+    return change(data) if name == "path" and isinstance(data, str) else data

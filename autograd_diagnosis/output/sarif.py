@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from autograd_diagnosis.model.finding import Finding, Role, Span, by_cause
 from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.output.files import write_json
 from autograd_diagnosis.output.github import repository_of
-from autograd_diagnosis.output.report import write_json
 from autograd_diagnosis.source.paths import relative_path
 
 _CONSEQUENCES = {

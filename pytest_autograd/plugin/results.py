@@ -17,7 +17,7 @@ from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.github import annotations
-from autograd_diagnosis.output.report import decode_finding, write_report
+from autograd_diagnosis.output.report import Report, decode_finding, write_report
 from autograd_diagnosis.output.sarif import write_sarif
 from autograd_diagnosis.output.summary import cause_line, closing_line
 from pytest_autograd.plugin.failures import SECTION
@@ -77,7 +77,7 @@ class Results:
         self._store.tidy()
         histories = [each for test in sorted(self._histories) for each in self._histories[test]]
         for file, write in (
-            (self._options.report, write_report),
+            (self._options.report, lambda to, found, root: write_report(to, Report(found), root)),
             (self._options.sarif, write_sarif),
             (self._options.html, functools.partial(write_page, histories=histories)),
         ):

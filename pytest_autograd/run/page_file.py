@@ -10,6 +10,7 @@ from autograd_diagnosis.history.encoding import decode_history, encode_history
 from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import cache, report
+from autograd_diagnosis.output.files import write_json, write_whole
 from pytest_autograd.run.ranks import rank_and_world_size
 
 
@@ -24,16 +25,17 @@ def write_page(
     import filelock  # Most runs have one process, and it takes a while to load.
 
     own = [replace(each, process=each.process or f"rank {rank}") for each in histories]
-    part = {**report.encode_report(findings, root), "histories": list(map(encode_history, own))}
-    report.write_whole(root / cache.FOLDER / ".gitignore", b"*\n")
-    report.write_json(_part(file, root, rank), part)
+    part = report.encode_report(report.Report(list(findings)), root)
+    part["histories"] = list(map(encode_history, own))
+    write_whole(root / cache.FOLDER / ".gitignore", b"*\n")
+    write_json(_part(file, root, rank), part)
     with filelock.FileLock(_part(file, root, 0).with_name("lock")):
         all_findings: list[Finding] = []
         all_histories: list[History] = []
         for each in range(world_size):
             with contextlib.suppress(FileNotFoundError, report.ReportError):
                 data = report.read_json(_part(file, root, each))
-                all_findings += report.decode_report(data, root)
+                all_findings += report.decode_report(data, root, report.Report).findings
                 all_histories += map(decode_history, data["histories"])
         _render(file, all_findings, root, all_histories)
 
@@ -59,4 +61,4 @@ def _render(
     # Jinja2 and Pygments are loaded only for a run that asks for a page.
     from autograd_diagnosis.output.html import render_page
 
-    report.write_whole(file, render_page(findings, root, histories).encode())
+    write_whole(file, render_page(findings, root, histories).encode())

@@ -14,7 +14,8 @@ from autograd_diagnosis.history.encoding import encode_history
 from autograd_diagnosis.model.errors import error_text
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.output.report import encode_finding, write_json
+from autograd_diagnosis.output.files import write_json
+from autograd_diagnosis.output.report import encode_finding
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.trace.collector import MAX_ERRORS, Settings
 from pytest_autograd.run.children import Ticket

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.output.report import ReportError, read_report, write_report
+from autograd_diagnosis.output.report import Report, ReportError, read_report, write_report
 
 
 def update_report(
@@ -22,4 +22,5 @@ def update_report(
         others: list[Finding] = []
         with contextlib.suppress(OSError, ReportError):
             others = list(filter(is_kept, read_report(file, root)))
-        write_report(file, sorted([*others, *findings], key=lambda each: each.rank or 0), root)
+        by_rank = sorted([*others, *findings], key=lambda each: each.rank or 0)
+        write_report(file, Report(by_rank), root)

@@ -17,7 +17,7 @@ from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.cache import Command
-from autograd_diagnosis.output.report import write_report
+from autograd_diagnosis.output.report import Report, write_report
 from autograd_diagnosis.output.summary import closing_line
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
@@ -260,7 +260,7 @@ class StandaloneRunner(Runner):
         others = set(range(self._world_size)) - {self._rank}
         try:
             if self._rank is None:
-                write_report(file, self.findings, self.root)
+                write_report(file, Report(self.findings), self.root)
             else:
                 update_report(file, self.root, self.findings, lambda each: each.rank in others)
         except OSError as error:

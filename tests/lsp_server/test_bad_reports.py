@@ -11,6 +11,7 @@ from lsprotocol import types
 from autograd_diagnosis.model.finding import Frame
 from autograd_diagnosis.output import report
 from autograd_diagnosis.output.cache import Cache
+from autograd_diagnosis.output.files import write_json
 from tests.lsp_server.editor import conflict, corners
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -21,7 +22,7 @@ ENTRY = ".autograd_cache/findings/bad.json"
     ("content", "reason"),
     [
         (b'{"version": 1, "findi', "cut short"),
-        (b'{"version": 1, "findings": [{"spans": 3}]}', "`spans`"),
+        (b'{"version": 1, "findings": [{"kind": "a", "spans": 3}]}', "spans"),
         (b'{"version": 2, "findings": []}', "upgrade pytest-autograd"),
         (None, "larger than 50 MB"),
     ],
@@ -42,13 +43,13 @@ async def test_one_message_and_the_server_lives(editor, content, reason):
 async def test_many_entries_of_a_newer_release_are_one_message(editor):
     editor.store(conflict(editor.root))
     for number in range(2):
-        report.write_json(editor.root / f"{ENTRY}{number}.json", {"version": 9})
+        write_json(editor.root / f"{ENTRY}{number}.json", {"version": 9})
         await editor.settle()
     assert len(editor.client.messages) == 1
 
 
 async def test_a_message_holds_no_link(editor):
-    report.write_json(editor.root / ENTRY.replace("bad", "[a](command:b)"), [])
+    write_json(editor.root / ENTRY.replace("bad", "[a](command:b)"), [])
     await editor.settle()
     (message,) = editor.client.messages
     assert "command:b" in message.message
@@ -63,7 +64,7 @@ async def test_spans_that_name_no_source_are_left_out(editor):
     odd = [dataclasses.replace(found.forward, path=path, stack=stack) for path in paths]
     odd.append(dataclasses.replace(found.forward, line=10**9, end_line=2 * 10**9))
     found = dataclasses.replace(found, spans=(found.cause, *odd))
-    editor.write(ENTRY, json.dumps(report.encode_report([found], editor.root)))
+    editor.write(ENTRY, json.dumps(report.encode_report(report.Report([found]), editor.root)))
     (cause,) = await editor.errors("model.py")
     assert not cause.related_information
     assert "pipe.py:1" in await editor.hover("model.py", 2, 5)
@@ -92,7 +93,7 @@ async def test_randomly_damaged_reports_leave_every_request_answered(editor):
     everywhere = types.Range(types.Position(0, 0), types.Position(9, 0))
     for batch in range(3):
         for number in range(100):
-            report.write_json(editor.root / f"{ENTRY}{number}.json", damaged(rng, whole))
+            write_json(editor.root / f"{ENTRY}{number}.json", damaged(rng, whole))
         markers = await editor.errors("model.py")
         assert (2, 4, 2, 19) in [corners(each.range) for each in markers], batch
         for start in (each.range.start for each in markers):

@@ -34,5 +34,5 @@ def test_a_malformed_command_is_refused(tmp_path, damage):
     data = json.loads(file.read_text())
     data["command"] |= damage
     file.write_text(json.dumps(data))
-    with pytest.raises(ReportError, match="`command`"):
+    with pytest.raises(ReportError, match=r"at `\$.command"):
         cache.read(file)

@@ -1,12 +1,12 @@
 """The file of `--snapshot` and `--resume`."""
 
-import contextlib
 import importlib
 import os
-import uuid
 import warnings
 from pathlib import Path
 from typing import Any
+
+from autograd_diagnosis.output.files import replacing
 
 FORMAT = "pytest-autograd snapshot"
 VERSION = 1
@@ -27,22 +27,7 @@ def file_of_rank(file: str, rank: int | None) -> Path:
 def write_snapshot(file: Path, contents: dict[str, Any], api: Any) -> None:
     """Leave the whole file, or what was there before. Raises OSError."""
     data = {"format": FORMAT, "version": VERSION, **contents}
-    if file.exists() and not file.is_file():  # A device must not be replaced.
-        _save(data, file, api)
-        return
-    file = file.resolve()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        _save(data, draft, api)
-        os.replace(draft, file)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def _save(data: dict[str, Any], file: Path, api: Any) -> None:
-    with open(file, "wb") as stream:
+    with replacing(file) as stream:
         try:
             api.save(data, stream)
         except RuntimeError as error:  # PyTorch's writer hides the system's error behind its own.
@@ -50,7 +35,7 @@ def _save(data: dict[str, Any], file: Path, api: Any) -> None:
                 raise error.__context__ from None
             raise OSError(0, str(error)) from None
         stream.flush()
-        if file.is_file():
+        if os.path.isfile(stream.name):  # The machine may be about to go down with the job.
             os.fsync(stream.fileno())
 
 
