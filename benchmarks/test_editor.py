@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 from tests.lsp_server.editor import Editor, connect, until
 
 EDITS = 5

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from lsprotocol import types
 
-from autograd_diagnosis.model.finding import Role, Severity
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.text import printable
 
 from .markers import Marker, Place, State

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograd_diagnosis.model.finding import Frame, Severity
+from autograd_diagnosis.model.finding import Frame
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.text import MAX_FRAMES, printable
 
 from .diagnostics import has_values, label, state_remark

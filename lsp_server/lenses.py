@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lsprotocol import types
 from pygls.uris import from_fs_path
 
-from autograd_diagnosis.model.finding import Severity
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.text import printable
 
 from .markers import Marker, State

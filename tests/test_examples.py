@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from autograd_diagnosis.model.finding import Kind
+from autograd_diagnosis.model.kinds import Kind
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/findings.md", "docs/warnings.md"]

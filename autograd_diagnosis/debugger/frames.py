@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.debugger.variables import readable
-from autograd_diagnosis.model.errors import AutogradError as AutogradError
-from autograd_diagnosis.model.errors import traceback_entries
+from autograd_diagnosis.model.errors import AutogradError, traceback_entries
 from autograd_diagnosis.source.sites import Scope
 from autograd_diagnosis.source.spans import Spans, positions
 

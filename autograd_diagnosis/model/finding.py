@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from autograd_diagnosis.model.graph import Graph
-from autograd_diagnosis.model.kinds import Kind as Kind
-from autograd_diagnosis.model.kinds import Severity as Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 
 
 class Role(StrEnum):

@@ -15,8 +15,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from autograd_diagnosis.model.finding import Finding, Severity
-from autograd_diagnosis.model.kinds import RAISED_BY_THE_ENGINE
+from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.kinds import RAISED_BY_THE_ENGINE, Severity
 from autograd_diagnosis.output import report
 from autograd_diagnosis.output.files import write_json, write_whole
 from autograd_diagnosis.source.paths import relative_path

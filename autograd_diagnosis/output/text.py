@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
-from autograd_diagnosis.model.finding import Finding, Frame, Role, Severity, Span
+from autograd_diagnosis.model.finding import Finding, Frame, Role, Span
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.source.user_code import INSTALLED_IN
 

@@ -5,7 +5,7 @@ import re
 import tokenize
 from collections.abc import Iterable
 
-from autograd_diagnosis.model.finding import Kind
+from autograd_diagnosis.model.kinds import Kind
 
 IGNORE = re.compile(r"#\s*autograd\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 

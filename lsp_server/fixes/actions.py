@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from lsprotocol import types
 
-from autograd_diagnosis.model.finding import Kind
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output.text import printable
 from autograd_diagnosis.source.fixes import (
     Rewrite,

@@ -5,7 +5,8 @@ import contextlib
 import functools
 import re
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.syntax import parse
 
 from ..static.program import Program

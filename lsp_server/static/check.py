@@ -4,7 +4,8 @@ import ast
 import gc
 import warnings
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.ignores import ignored_kinds
 from autograd_diagnosis.source.syntax import Syntax
 

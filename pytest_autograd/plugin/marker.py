@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from autograd_diagnosis.model.finding import Kind
+from autograd_diagnosis.model.kinds import Kind
 from pytest_autograd.plugin.options import MARKER
 
 

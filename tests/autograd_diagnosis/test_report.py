@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from autograd_diagnosis.model.finding import Finding, Frame, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Frame, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import report, text
 from autograd_diagnosis.output.cache import Cache, Command
 

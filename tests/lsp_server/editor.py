@@ -8,7 +8,8 @@ import sys
 from lsprotocol import types
 from pytest_lsp import ClientServerConfig, client_capabilities
 
-from autograd_diagnosis.model.finding import Finding, Frame, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Frame, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output.cache import Cache
 from autograd_diagnosis.source.syntax import split_lines
 from lsp_server.files import read_source

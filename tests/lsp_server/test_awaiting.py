@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograd_diagnosis.model.finding import Kind, Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 from tests.lsp_server.editor import MODEL, applied, conflict, corners, finding
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

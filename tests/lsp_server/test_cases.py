@@ -5,7 +5,7 @@ import json
 import pytest
 from lsprotocol import types
 
-from autograd_diagnosis.model.finding import Severity
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.cache import Cache
 from lsp_server.static.check import check_source
 from tests.case_files import CASES

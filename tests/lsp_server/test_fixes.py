@@ -5,7 +5,8 @@ import textwrap
 import pytest
 from pygls.workspace import PositionCodec
 
-from autograd_diagnosis.model.finding import Kind, Role
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.ignores import ignored_kinds
 from lsp_server.fixes.actions import code_actions
 from lsp_server.markers import Marker, Place

@@ -11,7 +11,8 @@ import pytest
 import torch
 from pygls.workspace import PositionCodec
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 from lsp_server.fixes.actions import fixes
 from lsp_server.markers import Marker, Place
 from lsp_server.sources import Document

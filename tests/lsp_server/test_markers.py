@@ -7,7 +7,7 @@ import shutil
 import pytest
 from lsprotocol import types
 
-from autograd_diagnosis.model.finding import Kind, Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 from autograd_diagnosis.output.cache import Cache
 from tests.lsp_server.editor import MODEL, TESTS, conflict, corners, finding, until
 

@@ -3,7 +3,7 @@
 import pytest
 from lsprotocol import types
 
-from autograd_diagnosis.model.finding import Kind, Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 from tests.lsp_server.editor import PLAIN_CONFLICT, applied, corners, finding
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

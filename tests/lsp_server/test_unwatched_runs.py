@@ -1,6 +1,6 @@
 """What runs without detection, and renamed scripts, do to the stored findings."""
 
-from autograd_diagnosis.model.finding import Kind, Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 from autograd_diagnosis.output.cache import Cache
 from pytest_autograd.run.store import Store
 from tests.lsp_server.editor import finding

@@ -3,7 +3,8 @@
 import html
 import re
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
+from autograd_diagnosis.model.kinds import Kind
 
 # One batch at step 30 is ten thousand times too large.
 DIVERGING = """

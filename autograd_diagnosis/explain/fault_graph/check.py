@@ -8,8 +8,9 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.fault_graph.folding import fold
 from autograd_diagnosis.explain.fault_graph.marks import Marker
 from autograd_diagnosis.explain.fault_graph.sketch import Sketch, Vertex
-from autograd_diagnosis.model.finding import Finding, Role, Severity
+from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.graph import EdgeType, Graph, GraphNode
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Tensor

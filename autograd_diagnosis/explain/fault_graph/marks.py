@@ -4,8 +4,9 @@ import re
 from collections import Counter
 
 from autograd_diagnosis.explain.fault_graph.sketch import Sketch, Vertex, way_back
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
 from autograd_diagnosis.model.graph import EdgeType, NodeType
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cut, Cuts, leaves_behind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check

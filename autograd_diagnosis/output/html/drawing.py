@@ -4,8 +4,9 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.graph import EdgeType, Graph, GraphEdge, GraphNode, NodeType
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output.html.layout import LANE, Slot, arrange
 
 HEIGHT = 42

@@ -14,7 +14,8 @@ from markupsafe import Markup
 
 from autograd_diagnosis.history.onset import Onset, find_onset
 from autograd_diagnosis.history.timeline import History
-from autograd_diagnosis.model.finding import Finding, Severity, by_cause
+from autograd_diagnosis.model.finding import Finding, by_cause
+from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.html import charts, drawing, heat_map, source
 from autograd_diagnosis.output.text import printable
 

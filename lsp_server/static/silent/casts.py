@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
+from autograd_diagnosis.model.kinds import Kind
 
 from .layers import is_parameter
 from .source import Source, own_attribute, warning

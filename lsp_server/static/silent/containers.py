@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
+from autograd_diagnosis.model.kinds import Kind
 
 from ..program import is_without_grad
 from ..values import Definition

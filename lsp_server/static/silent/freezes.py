@@ -5,7 +5,8 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
+from autograd_diagnosis.model.kinds import Kind
 
 from .layers import class_of, has_weights, unmoved
 from .source import Scope, Source, is_name, own_attribute, warning

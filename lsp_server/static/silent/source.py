@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role, Severity, Span
+from autograd_diagnosis.model.finding import Finding, Role, Span
+from autograd_diagnosis.model.kinds import Kind, Severity
 
 from ..graph import Site
 from ..program import BLOCKS, Program

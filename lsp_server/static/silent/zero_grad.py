@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from autograd_diagnosis.model.finding import Finding, Kind, Role
+from autograd_diagnosis.model.finding import Finding, Role
+from autograd_diagnosis.model.kinds import Kind
 
 from .source import Scope, Source, warning
 

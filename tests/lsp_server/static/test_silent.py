@@ -5,7 +5,7 @@ import textwrap
 import pytest
 import torch
 
-from autograd_diagnosis.model.finding import Kind, Severity
+from autograd_diagnosis.model.kinds import Kind, Severity
 from lsp_server.static.check import check_source
 
 MODULE = """\

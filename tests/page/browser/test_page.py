@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from autograd_diagnosis.model.finding import Kind
 from autograd_diagnosis.model.graph import Graph, GraphEdge, GraphNode, NodeType
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output.html import render_page
 from autograd_diagnosis.output.report import read_report
 from tests.case_files import CaseFile
