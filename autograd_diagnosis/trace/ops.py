@@ -50,6 +50,7 @@ class Op:
     combines: bool = False  # It is arithmetic between two tensors that it broadcasts.
     is_linear: bool = False  # It adds, scales or averages, as is done to the terms of a loss.
     is_loss: bool = False
+    reduces: bool = False  # It reduces dimensions, and keeps them with size 1 if given `keepdim`.
 
     @property
     def spoken(self) -> str:
@@ -128,7 +129,12 @@ ROWS: list[tuple[Op, str]] = [
     # These compute.
     (replace(_MATH, combines=True, is_linear=True), "add div divide mul multiply sub subtract"),
     (replace(_MATH, combines=True), "maximum minimum pow true_divide"),
-    (Op(is_linear=True), "mean sum"),
+    (Op(is_linear=True, reduces=True), "mean sum"),
+    (
+        Op(reduces=True),
+        """all amax amin any argmax argmin logsumexp max median min nanmean nansum norm prod std var
+        vector_norm""",
+    ),
     (replace(_MATH, is_linear=True, stays_finite=True), "neg"),
     (
         replace(_MATH, is_loss=True, combines=True),

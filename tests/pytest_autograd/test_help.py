@@ -389,7 +389,7 @@ HELPS = {
         (".half()", ""),
     ),
     "a column and a vector": Help(
-        "loss-broadcast", loss_of("return (layer(x).sum(1, True) - x[:, 0]).square().mean()")
+        "loss-broadcast", loss_of("return (layer(x)[:, :1] - x[:, 0]).square().mean()")
     ),
     "a history of losses": Help(
         "graph-growth",

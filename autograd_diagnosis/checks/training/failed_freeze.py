@@ -1,26 +1,26 @@
-"""`failed-freeze`: `requires_grad = False` is set where it means nothing, and the weights train."""
+"""`failed-freeze`: `requires_grad = False` is set where it has no effect, so weights train."""
 
 import ast
 import difflib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.search import loaded_files, statements_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Assignment, Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
-from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable
 
 
 @dataclass
-class Attempt:
+class FreezeAttempt:
     """A line that was meant to freeze weights."""
 
     site: Site
@@ -28,15 +28,29 @@ class Attempt:
     attribute: str
     label: str
     is_uncertain: bool = False
+    is_on_alias: bool = False
     trained: list[Tensor] = field(default_factory=list)
 
 
+@dataclass
+class FrozenAlias:
+    """`requires_grad = False` was set on a parameter's `.data`, `detach()` or state dict entry."""
+
+    site: Site
+    is_used: bool = False  # If so, the program wanted a constant tensor, and not a frozen weight.
+    optimizers: set[int] = field(default_factory=set)  # Those whose steps counted as evidence.
+
+
 class FlaggedModules(WeakTable[tuple[Site, str]]):
-    """The modules on which such a flag was set, with where and under which name."""
+    """The modules on which a flag such as `requires_grad` was set, with its site and name."""
 
 
-class FlaggedAliases(WeakTable[Site]):
-    """The parameters whose `.data`, or whose entry in a state dict, was frozen instead."""
+class AliasesByParameter(WeakTable[FrozenAlias]):
+    """For each parameter, the alias that was frozen in its place."""
+
+
+class UnusedAliases(WeakTable[FrozenAlias]):
+    """The frozen aliases that are still alive, and that no op has read so far."""
 
 
 class FailedFreeze(EvidenceCheck):
@@ -47,8 +61,9 @@ class FailedFreeze(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._modules = self.state.table(FlaggedModules)
-        self._aliases = self.state.table(FlaggedAliases)
-        self._stray_lines: dict[str, tuple[Location, bool] | None] = {}
+        self._aliases = self.state.table(AliasesByParameter)
+        self._unused = self.state.table(UnusedAliases)
+        self._attribute_lines: dict[str, list[Location]] = {}
 
     def attribute_set(self, assignment: Assignment) -> None:
         if _is_freeze_flag(assignment.attribute):
@@ -57,19 +72,36 @@ class FailedFreeze(EvidenceCheck):
             else:
                 self._modules.discard(assignment.module)
 
-    def wants(self, op: Op) -> bool:
-        return op.name == "requires_grad_"
-
-    def after_op(self, call: Call) -> None:
+    def before_write(self, call: Call) -> None:
+        if call.name != "requires_grad_":
+            return
         tensor = call.operands[0]
         storage = self.state.known_storage(tensor)
         parameter = storage.leaf.tensor if storage is not None and storage.leaf else None
         if parameter is None:
             return
-        if tensor.requires_grad or tensor is parameter:
+        flag = call.argument("requires_grad", 1)
+        if tensor is parameter or flag is None or flag:
             self._aliases.discard(parameter)
-        elif _freezes_an_alias(self.spans.locate(call.site)):
-            self._aliases.put(parameter, call.site)
+            return
+        # On an alias that needs no gradient anyway, the call changes nothing.
+        is_alias = tensor.numel() == parameter.numel() and not self.state.extras.is_parameter(
+            tensor
+        )
+        if is_alias and not tensor.requires_grad and self.spans.is_direct(call.site):
+            self._aliases.put(parameter, self._unused.put(tensor, FrozenAlias(call.site)))
+
+    def after_op(self, call: Call) -> None:
+        if not self._unused or call.op.changes_flag:
+            return
+        for operand in call.operands:
+            alias = self._unused.find(operand)
+            # Loading the state dict back into the model is part of the same mistake.
+            if alias is not None and call.actor is not Actor.STATE_LOAD:
+                alias.is_used = True
+                self._unused.discard(operand)
+                for optimizer in alias.optimizers:
+                    self.refute(optimizer)
 
     def before_step(self, step: OptimizerEvent) -> None:
         has_attempts = bool(self._modules or self._aliases)
@@ -79,7 +111,7 @@ class FailedFreeze(EvidenceCheck):
             if leaf.last_backward_with_gradient and (has_attempts or vars(tensor))
             if tensor.requires_grad and tensor.grad is not None
         }
-        attempts: dict[object, Attempt] = {}
+        attempts: dict[object, FreezeAttempt] = {}
         for attempt, tensors in self._attempts(step, trained):
             key = attempt.location.path, attempt.location.start
             found = attempts.setdefault(key, attempt).trained
@@ -90,52 +122,62 @@ class FailedFreeze(EvidenceCheck):
 
     def _attempts(
         self, step: OptimizerEvent, trained: dict[int, Tensor]
-    ) -> Iterator[tuple[Attempt, list[Tensor]]]:
+    ) -> Iterator[tuple[FreezeAttempt, list[Tensor]]]:
         for module, (site, name) in self._modules.pairs():
             parameters = list(module.parameters())
-            # Where some of its weights are really frozen, the flag only records that.
+            # If some of its weights really are frozen, the flag is just a record of that.
             if all(each.requires_grad for each in parameters):
                 tensors = [each for each in parameters if id(each) in trained]
                 location = self.spans.locate(site)
                 if tensors and self.spans.is_direct(site) and not _is_read_back(location, name):
                     label = "on a module, this is only a new attribute"
-                    yield Attempt(site, location, name, label), tensors
-        for tensor, site in self._aliases.pairs():
-            if id(tensor) in trained:
-                label = "this freezes a temporary alias, not the parameter"
-                yield Attempt(site, self.spans.locate(site), "requires_grad", label), [tensor]
+                    yield FreezeAttempt(site, location, name, label), tensors
+        for tensor, alias in self._aliases.pairs():
+            if id(tensor) in trained and not alias.is_used:
+                alias.optimizers.add(step.identity)
+                label = "this freezes a detached alias, not the parameter"
+                location = self.spans.locate(alias.site)
+                attempt = FreezeAttempt(alias.site, location, "requires_grad", label)
+                yield replace(attempt, is_on_alias=True), [tensor]
         for tensor in trained.values():
             for name, value in vars(tensor).items():
-                if value is False and _is_freeze_flag(name) and (found := self._stray_line(name)):
+                if (
+                    value is False
+                    and _is_freeze_flag(name)
+                    and (lines := self._lines_setting(name))
+                ):
                     label = f"`{name}` is only a new attribute"
-                    yield Attempt(step.site, found[0], name, label, found[1]), [tensor]
+                    yield FreezeAttempt(step.site, lines[0], name, label, len(lines) > 1), [tensor]
 
-    def _stray_line(self, name: str) -> tuple[Location, bool] | None:
-        """Setting an attribute of a tensor makes no event, so its line is looked for."""
-        if name not in self._stray_lines:
+    def _lines_setting(self, name: str) -> list[Location]:
+        """Search the source, as setting or reading a tensor's own attribute makes no event."""
+        if name not in self._attribute_lines:
             frames, files = self.user_frames(), loaded_files(self.spans.is_user_code)
             found = statements_in(frames, files, name, functools.partial(_sets, name))
-            is_used = found and _is_read_back(found[0], name)
-            self._stray_lines[name] = (found[0], len(found) > 1) if found and not is_used else None
-        return self._stray_lines[name]
+            self._attribute_lines[name] = [] if found and _is_read_back(found[0], name) else found
+        return self._attribute_lines[name]
 
-    def _explain(self, step: OptimizerEvent, attempt: Attempt, count: int) -> Diagnosis:
+    def _explain(self, step: OptimizerEvent, attempt: FreezeAttempt, count: int) -> Diagnosis:
         location, fix = attempt.location, ""
         if (statement := location.statement) is not None:
             location = location.of(statement)
         help = "call `requires_grad_(False)` on the parameters"
-        owner = _flagged_object(statement)
-        if owner is not None and _is_from_a_state_dict(location, owner):
-            help += ", and take them from `named_parameters()`, not from `state_dict()`"
-        elif owner is not None:
+        owner = _flagged_object(statement, attempt.is_on_alias)
+        if owner is not None:
             fix = f"{location.text(owner)}.requires_grad_(False)"
+        elif attempt.is_on_alias:
+            help += (
+                ", and take them from `named_parameters()`: `state_dict()`, `.data` and "
+                "`detach()` give aliases"
+            )
         names = listed([self.name_of(tensor) for tensor in attempt.trained])
         notes = [f"{names} got gradients in {self.steps_of(step, count)}"]
         if attempt.is_uncertain:
             notes.append(f"several lines set `{attempt.attribute}`, so the line is uncertain")
+        subject = weights(len(attempt.trained), "is", "are")
         return self.diagnose(
             Kind.FAILED_FREEZE,
-            f"{weights(len(attempt.trained), 'is', 'are')} trained, as this line freezes nothing",
+            f"{subject} still trained, because this line freezes nothing",
             attempt.site,
             attempt.label,
             location=location,
@@ -148,7 +190,7 @@ class FailedFreeze(EvidenceCheck):
 
 @functools.lru_cache(maxsize=4096)
 def _is_freeze_flag(name: str) -> bool:
-    """Besides misspellings there is `trainable`, which is how Keras freezes a layer."""
+    """Match `requires_grad`, its misspellings, and `trainable`, which is the name in Keras."""
     if name.startswith("_"):
         return False
     letters = name.replace("_", "").lower()
@@ -163,7 +205,7 @@ def _sets(name: str, statement: ast.stmt) -> bool:
 
 
 def _is_read_back(location: Location, name: str) -> bool:
-    """Say whether the program reads the flag itself, which makes it a setting of its own."""
+    """Say whether the program reads the attribute, and so gives it a meaning of its own."""
     if location.syntax is None:
         return True
     for node in ast.walk(location.syntax.tree):
@@ -177,8 +219,8 @@ def _is_read_back(location: Location, name: str) -> bool:
     return False
 
 
-def _flagged_object(statement: ast.stmt | None) -> ast.expr | None:
-    """Return `x`, for `x.flag = False`, `x.data.flag = False` or `x.data.requires_grad_(False)`."""
+def _flagged_object(statement: ast.stmt | None, is_on_alias: bool) -> ast.expr | None:
+    """Return the module or parameter that a statement meant to freeze, if it names one."""
     match statement:
         case ast.Assign(targets=[ast.Attribute(value=owner)], value=ast.Constant(False)):
             pass
@@ -186,19 +228,7 @@ def _flagged_object(statement: ast.stmt | None) -> ast.expr | None:
             pass
         case _:
             return None
-    return owner.value if isinstance(owner, ast.Attribute) and owner.attr == "data" else owner
-
-
-def _freezes_an_alias(location: Location) -> bool:
-    """An alias that the program goes on to use is frozen for its own sake."""
-    match location.statement:
-        case ast.Assign(targets=[ast.Attribute(value=owner)]) | ast.Expr(
-            ast.Call(func=ast.Attribute(value=owner))
-        ):
-            return _is_from_a_state_dict(location, owner) or getattr(owner, "attr", "") == "data"
-    return False
-
-
-def _is_from_a_state_dict(location: Location, owner: ast.expr) -> bool:
-    loops = [node.iter for node in location.enclosing() if isinstance(node, ast.For)]
-    return any("state_dict()" in ast.unparse(each) for each in (owner, *loops))
+    match owner:
+        case ast.Attribute(parameter, "data") | ast.Call(ast.Attribute(parameter, "detach")):
+            return parameter
+    return None if is_on_alias else owner

@@ -19,7 +19,7 @@ from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
 from autograd_diagnosis.trace.tables import WeakTable
 
-MIN_KEPT_STEPS = 4  # A loop's own variables keep the last two or three.
+MIN_KEPT_STEPS = 4  # A loop's variables normally keep the last two or three graphs alive.
 _KEEPING = {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "put"}
 
 
@@ -30,7 +30,7 @@ class Keeper:
     site: Site
     location: Location
     holder: str
-    is_chain: bool
+    is_chain: bool  # Each step's graph is joined to the one before, as by `total += loss`.
     is_scalar: bool
     is_uncertain: bool = False
     is_tensor: bool = True  # What is kept is the tensor itself, and not a dict that holds it.
@@ -43,7 +43,7 @@ class GraphGrowth(EvidenceCheck):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._periods: WeakTable[int] = WeakTable()  # The live ones in which a pass has begun.
+        self._periods: WeakTable[int] = WeakTable()  # One for each step that has live nodes.
         self._last_step = 0
         self._alive = 0
         self._most_alive = 0
@@ -53,7 +53,7 @@ class GraphGrowth(EvidenceCheck):
         self._next_search = 0
 
     def backward_started(self, backward: Backward) -> None:
-        # With accumulation a step has several passes, and its first stands for it.
+        # With gradient accumulation a step has several passes. Count only the first.
         period = self.state.period
         if backward.accumulates and period.step != self._last_step:
             self._last_step = period.step
@@ -67,7 +67,8 @@ class GraphGrowth(EvidenceCheck):
             if self._alive > 1:
                 self.weigh(None, {"growth": functools.partial(self._explain, step)})
         elif self._alive == alive:
-            # A window of fixed length stops growing. A log of every tenth step only pauses.
+            # A window of fixed length stops growing for good, but a log of every tenth step
+            # only pauses. So wait for longer than any pause so far.
             self._flat_steps += 1
             if self._flat_steps > 2 * self._longest_gap + 2:
                 self.weigh(None, {})
@@ -81,7 +82,6 @@ class GraphGrowth(EvidenceCheck):
             return None
         self._most_alive = max(self._alive, self._most_alive)
         fix = _detached(cause)
-        ending = "`.item()` or `.detach()`"
         notes = [
             f"the graphs of {self._most_alive} steps were alive at once, by step {step.number}"
         ]
@@ -95,14 +95,16 @@ class GraphGrowth(EvidenceCheck):
             if cause.is_chain
             else "this tensor is kept with its graph",
             location=cause.location,
-            help=f"write `{' '.join(fix.split())}`" if fix else f"keep only each tensor's {ending}",
+            help=f"write `{' '.join(fix.split())}`"
+            if fix
+            else "store `.item()` or `.detach()` of each tensor, not the tensor itself",
             fix=fix,
             notes=notes,
             uncertain=cause.is_uncertain,
         )
 
     def _find_cause(self) -> Keeper | None:
-        """Graphs that no variable leads to are only waiting for the garbage collector."""
+        """Return None if no variable holds the graphs: the garbage collector will free them."""
         kept: dict[Holder, dict[int, Tensor]] = {}
         for tensor, holder in tensors_of_program(self.user_frames(), self.engine.tensor_type):
             if (record := record_of(self.engine, tensor)) is not None:
@@ -169,7 +171,7 @@ def _has_no_graph(value: ast.expr) -> bool:
 
 
 def _detached(cause: Keeper) -> str:
-    """Return the cause's text with the kept value taken out of its graph, where that is plain."""
+    """Return the line rewritten to store a detached value, or "" if that is not simple."""
     location = cause.location
     match location.expression:
         case ast.AugAssign(value=value, op=ast.Add()) if cause.is_chain:
@@ -186,7 +188,7 @@ def _detached(cause: Keeper) -> str:
 
 
 def _is_used_as_a_tensor(location: Location, name: str) -> bool:
-    """Say whether other code hands what is kept to a method, which a number would break."""
+    """Say whether other code calls methods on the stored values, which `.item()` would break."""
     for node in ast.walk(location.syntax.tree) if location.syntax else ():
         if isinstance(node, ast.Call | ast.ListComp | ast.GeneratorExp):
             called = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
