@@ -18,6 +18,7 @@ from benchmarks import workloads
 from benchmarks.peers import PEERS
 from pytest_autograd.plugin.runtest import end_stacks_at_pytest
 from pytest_autograd.run.runner import Runner
+from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
 
 ROUNDS = 15
@@ -39,7 +40,9 @@ ROWS = [
 def detection(light=False):
     """What the plugin puts around a test."""
     end_stacks_at_pytest()
-    runner = Runner(hooks_for(Path.cwd()), Spans(Path.cwd(), UserCode()), Settings(), light)
+    runner = Runner(
+        hooks_for(Path.cwd()), Spans(Path.cwd(), UserCode()), Settings(), run_child, light
+    )
     runner.start()
     yield
     runner.stop()

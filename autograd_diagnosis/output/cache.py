@@ -98,7 +98,7 @@ class Cache:
             if (digest := self._copy_source(Path(path)))
         }
         entry = _StoredEntry(list(findings), owner=owner, sources=sources, command=command)
-        report.write_report(file, entry, self.root)
+        write_json(file, report.encode_report(entry, self.root))
 
     def drop_disproved(self, test: str) -> None:
         """Drop what a pass without detection disproves. Raises ReportError or OSError.

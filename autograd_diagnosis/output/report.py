@@ -13,7 +13,7 @@ import msgspec
 from autograd_diagnosis.model.finding import Finding, Frame, Role
 from autograd_diagnosis.model.graph import Graph
 from autograd_diagnosis.model.kinds import Kind, Severity
-from autograd_diagnosis.output.files import write_json
+from autograd_diagnosis.output.files import Format, write_json
 from autograd_diagnosis.source.paths import relative_path
 
 VERSION = 1
@@ -51,7 +51,7 @@ class _StoredFields(msgspec.Struct):
 
 
 def write_report(file: Path, report: Report, root: Path) -> None:
-    write_json(file, encode_report(report, root))
+    write_json(file, encode_report(report, root), Format.REPORT)
 
 
 def encode_report(report: Report, root: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Findings as SARIF 2.1.0, in the form that GitHub's code scanning takes."""
 
 import os
+import re
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 from autograd_diagnosis.model.finding import Finding, Role, Span, by_cause
 from autograd_diagnosis.model.kinds import Kind, Severity
-from autograd_diagnosis.output.files import write_json
+from autograd_diagnosis.output.files import Format, write_json
 from autograd_diagnosis.output.github import repository_of
 from autograd_diagnosis.source.paths import relative_path
 
@@ -30,7 +31,7 @@ def write_sarif(file: Path, findings: Iterable[Finding], root: Path) -> None:
         "results": [_result(group, root) for group in groups],
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    write_json(file, {"$schema": schema, "version": "2.1.0", "runs": [run]})
+    write_json(file, {"$schema": schema, "version": "2.1.0", "runs": [run]}, Format.SARIF)
 
 
 def _rule(kind: Kind) -> dict[str, Any]:
@@ -49,14 +50,18 @@ def _rule(kind: Kind) -> dict[str, Any]:
 
 def _result(group: list[Finding], root: Path) -> dict[str, Any]:
     finding = group[0]
-    related = [span for span in finding.spans if span.role is not Role.CAUSE]
+    related = dict(enumerate((span for span in finding.spans if span.role is not Role.CAUSE), 1))
+    sentences = [_escaped(finding.message)]
+    sentences += [f"Help: {_escaped(finding.help)}"] if finding.help else []
+    # GitHub shows only those related locations that the message links to.
+    sentences += [f"See {_link(span, number, root)}" for number, span in related.items()]
     return {
         "ruleId": finding.kind,
         "level": finding.severity,
-        "message": _message(". Help: ".join(filter(None, [finding.message, finding.help]))),
+        "message": {"text": ". ".join(sentences)},
         "locations": [_location(finding.cause, root)],
         "relatedLocations": [
-            {"id": number, **_location(span, root)} for number, span in enumerate(related)
+            {"id": number, **_location(span, root)} for number, span in related.items()
         ],
         "properties": {"tests": [each.test for each in group if each.test]},
     }
@@ -75,9 +80,15 @@ def _location(span: Span, root: Path) -> dict[str, Any]:
         "endColumn": span.end_column,
     }
     physical = {"artifactLocation": artifact, "region": region}
-    return {"physicalLocation": physical, "message": _message(span.label or span.role)}
+    return {"physicalLocation": physical, "message": {"text": _escaped(span.label or span.role)}}
 
 
-def _message(words: str) -> dict[str, str]:
+def _link(span: Span, number: int, root: Path) -> str:
+    words = _escaped(f"{relative_path(span.path, root)}:{span.line}, {span.label or span.role}")
+    words = re.sub(r"[\[\]\\]", r"\\\g<0>", words)  # A link's text escapes these.
+    return f"[{words}]({number})"
+
+
+def _escaped(words: str) -> str:
     """Braces mark placeholders in SARIF, and `[text](target)` a link."""
-    return {"text": words.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
+    return words.replace("{", "{{").replace("}", "}}").replace("](", "] (")

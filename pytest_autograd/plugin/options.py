@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from autograd_diagnosis.output.files import Format, output_file
 from pytest_autograd.run.debuggers import port
 from pytest_autograd.run.ranks import rank_and_world_size
 
@@ -73,9 +74,9 @@ class Options:
             replay=given["replay"] and not needs_full_trace,
             debug=given["debug"] or given["listen"] is not None,
             listen=given["listen"],
-            report=_output_file(config, "report"),
-            sarif=_output_file(config, "sarif"),
-            html=_output_file(config, "html"),
+            report=_output_file(config, "report", Format.REPORT),
+            sarif=_output_file(config, "sarif", Format.SARIF),
+            html=_output_file(config, "html", Format.PAGE),
             user_code=config.getini("autograd_user_code"),
         )
 
@@ -87,11 +88,11 @@ def _ini_flag(config: pytest.Config, key: str) -> bool:
         raise pytest.UsageError(f"{key} must be true or false: {error}") from None
 
 
-def _output_file(config: pytest.Config, option: str) -> Path | None:
+def _output_file(config: pytest.Config, option: str, format: Format) -> Path | None:
     name: str | None = config.getoption(f"autograd_{option}")
     if name is None:
         return None
-    file = config.invocation_params.dir / os.path.expanduser(name)
-    if file.is_dir():
-        raise pytest.UsageError(f"--autograd-{option} needs a file, and {file} is a folder")
-    return file
+    try:
+        return output_file(config.invocation_params.dir / os.path.expanduser(name), format)
+    except ValueError as error:
+        raise pytest.UsageError(f"--autograd-{option}: {error}") from None

@@ -7,6 +7,7 @@ import functools
 import sys
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -16,13 +17,16 @@ from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output import text
+from autograd_diagnosis.output.files import cannot_write
 from autograd_diagnosis.output.github import annotations
-from autograd_diagnosis.output.report import Report, decode_finding, write_report
+from autograd_diagnosis.output.report import Report, decode_finding
 from autograd_diagnosis.output.sarif import write_sarif
 from autograd_diagnosis.output.summary import cause_line, closing_line
 from pytest_autograd.plugin.failures import SECTION
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.run.page_file import discard_page, write_page
+from pytest_autograd.run.ranks import rank_and_world_size
+from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.store import Store
 
 
@@ -34,12 +38,14 @@ class Results:
         self._options = options
         self._root = config.rootpath
         self._store = Store(self._root)
+        self._rank, self._world_size = rank_and_world_size()
         self._findings: dict[str, list[Finding]] = {}
         self._failures: list[tuple[pytest.TestReport, list[Finding]]] = []
         self._disproving: set[str] = set()  # These tests have run far enough to clear their entry.
         self._passes: dict[str, int] = {}
         self._writes: dict[str, list[list[Any]]] = {}
         self._remarks: dict[str, None] = {}
+        self._written: set[Path] = set()
         self._histories: dict[str, list[History]] = {}
         if options.html is not None:
             discard_page(options.html, self._root)
@@ -77,16 +83,21 @@ class Results:
         self._store.tidy()
         histories = [each for test in sorted(self._histories) for each in self._histories[test]]
         for file, write in (
-            (self._options.report, lambda to, found, root: write_report(to, Report(found), root)),
+            (self._options.report, self._write_report),
             (self._options.sarif, write_sarif),
             (self._options.html, functools.partial(write_page, histories=histories)),
         ):
+            if file is None:
+                continue
             try:
-                if file is not None:
-                    write(file, self.findings, self._root)
+                write(file, self.findings, self._root)
+                self._written.add(file)
             except OSError as error:
-                self._remarks[f"cannot write {file}: {error.strerror}"] = None
+                self._remarks[cannot_write(file, error)] = None
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _write_report(self, file: Path, findings: list[Finding], root: Path) -> None:
+        save_report(file, Report(findings), root, self._rank, self._world_size)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
@@ -112,7 +123,7 @@ class Results:
                 terminal.write_line(cause_line(group, self._root), **{colour: True})
             for line in annotations(self.findings, self._root):
                 terminal.write_line(line)
-        if self._options.html is not None and self._options.html.is_file():
+        if self._options.html in self._written:
             terminal.write_line(f"autograd: the page is {self._options.html}")
         for remark in [*self._remarks, *self._store.problems]:
             terminal.write_line(f"autograd: {text.printable(remark)}", yellow=True)

@@ -28,6 +28,7 @@ from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
+from pytest_autograd.standalone.child import run_child
 
 __tracebackhide__ = True
 
@@ -48,7 +49,7 @@ class ItemRunner(Runner):
     def __init__(
         self, item: pytest.Item, spans: Spans, settings: Settings, stops: Stops, light: bool
     ) -> None:
-        super().__init__(item.ihook, spans, settings, light)
+        super().__init__(item.ihook, spans, settings, run_child, light)
         self.item = item
         self.write_log: WriteLog | None = None
         self.streams = RandomStreams()

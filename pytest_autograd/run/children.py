@@ -6,78 +6,104 @@ Each child writes its findings to a file in a folder of the parent's. The child'
 
 import contextlib
 import functools
-import importlib
-import json
+import itertools
 import os
+import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.history.encoding import decode_history
 from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.errors import error_text, wrapped_errors
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.output import text
 from autograd_diagnosis.output.report import ReportError, decode_finding, read_json
+from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.collector import Collector
+from autograd_diagnosis.trace.collector import Collector, Settings
 from pytest_autograd.run.patches import Function, Patches
 
 # These processes only serve the program, and tracing them would slow it for nothing.
 _SERVANTS = ("torch.utils.data", "multiprocessing.managers", "torch._inductor")
+# These fork for a child that is followed, or for one that runs another program.
+_KNOWN_FORKS = ("multiprocessing.", "subprocess")
 _SECONDS_FOR_RANKS_TO_END = 30
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """What a child needs to know in order to run under detection."""
+    """What a child needs to know in order to run under detection. It travels as a pickle."""
 
-    folder: str
-    root: str
-    allowed: list[str]
-    strict: bool
-    gradcheck: bool
+    folder: Path
+    root: Path
+    settings: Settings
+    number: str  # "2" for the second child, and "2-1" for that one's first
     speaks: bool  # It prints its own findings, since a failing rank may get its parent killed.
-    report: str | None
-    record_history: bool = False
-    rewind: bool = False
-    snapshot: str | None = None
-    resume: str | None = None
+    report: Path | None
 
-    def encode(self) -> str:
-        return json.dumps(asdict(self))
+    def save(self) -> Path:
+        file = self.folder / f"{self.number}.ticket"
+        file.write_bytes(pickle.dumps(self))
+        return file
+
+    @staticmethod
+    def load(file: str) -> "Ticket":
+        return cast(Ticket, pickle.loads(Path(file).read_bytes()))
 
 
+# A child calls this with its own work, its ticket and its name. It has to be picklable.
+RunChild = Callable[[Callable[[], None], Ticket, str], None]
+_following: list["Children"] = []  # the innermost last
+
+
+@dataclass(frozen=True)
 class _TracedRun:
     """Stands in for a process's `run` method. It is pickled with the process, for a spawn."""
 
-    def __init__(self, process: Any, ticket: Ticket) -> None:
-        self._process = process
-        self._ticket = ticket
+    process: Any
+    ticket: Ticket
+    run_child: RunChild
 
     def __call__(self) -> None:
-        # It is imported here, as the runner that it needs is built on this module.
-        child = importlib.import_module("pytest_autograd.standalone.child")
-        run = functools.partial(type(self._process).run, self._process)
-        child.run_traced(run, self._ticket, self._process.name)
+        run = functools.partial(type(self.process).run, self.process)
+        self.run_child(run, self.ticket, self.process.name)
+
+
+def _note_fork() -> None:
+    """Python calls this from the frame that forks."""
+    caller = sys._getframe().f_back
+    if _following and caller and not caller.f_globals.get("__name__", "").startswith(_KNOWN_FORKS):
+        _following[-1].note_fork(caller)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_note_fork)
 
 
 class Children:
     """The child processes of one test, script or block."""
 
-    def __init__(self, collector: Collector) -> None:
+    def __init__(self, collector: Collector, run_child: RunChild) -> None:
         self.speak = False
         self.report: Path | None = None
         self.folder: Path | None = None  # A child passes its parent's on to its own children.
+        self.number_prefix = ""  # In a child, its own number and a hyphen.
         self.passes: list[int] = []  # How many backward passes each child has run.
         self.spoken: list[Finding] = []  # The children have printed these themselves.
         self.histories: list[History] = []
         self._collector = collector
+        self._run_child = run_child
+        self._numbers = itertools.count(1)
+        self._running: dict[Any, str] = {}  # The name of each child, by its `Popen`.
         self._own_folder: Path | None = None
         self._ranks: list[subprocess.Popen[Any]] = []
         self._pid = os.getpid()
@@ -89,6 +115,8 @@ class Children:
             process = sys.modules["multiprocessing.process"].BaseProcess
             patches.wrap((process, "start"), self._starting)
 
+        _following.append(self)
+        patches.callback(_following.remove, self)
         patches.callback(self._remove_folder)
         patches.when_imported("multiprocessing.process", attach)
 
@@ -96,18 +124,22 @@ class Children:
         """Follow a launcher that starts a Python program for each rank, as Lightning's does."""
         patches.wrap((subprocess.Popen, "__init__"), self._launching)
 
-    def wait(self) -> None:
-        """Wait for the children that are about to end with the program."""
-        if (module := sys.modules.get("multiprocessing.process")) is not None:
-            for process in module.active_children():
-                if not process.daemon:  # Python itself would wait for it next.
-                    process.join()
+    def note_fork(self, caller: FrameType) -> None:
+        path = relative_path(caller.f_code.co_filename, self._collector.spans.root)
+        remark = f"{path}:{caller.f_lineno} forked a process, and nothing in it was checked"
+        self._collector.remarks[text.printable(remark)] = None
+
+    def wait_for_ranks(self) -> None:
+        """Wait for the launched ranks, which are about to end with the program."""
         for rank in self._ranks:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 rank.wait(_SECONDS_FOR_RANKS_TO_END)
 
     def collect(self, error: BaseException | None) -> None:
         """Report the children's findings, and the cause of an error that one has handed up."""
+        if self._running and (module := sys.modules.get("multiprocessing.process")):
+            module.active_children()  # This reads the status of those that have ended.
+        self._note_killed()
         if self._own_folder is None:
             return
         collector, root = self._collector, self._collector.spans.root
@@ -119,8 +151,8 @@ class Children:
                 data = read_json(file)
                 findings = [decode_finding(each, root) for each in data["findings"]]
                 self.spoken += findings if self.speak else []
-                for text, explained in data["errors"]:
-                    if text and any(text in each for each in texts):
+                for message, explained in data["errors"]:
+                    if message and any(message in each for each in texts):
                         findings.append(decode_finding(explained, root))
                 for finding in findings:
                     collector.report(Diagnosis(finding, Stack(Site("", []))))
@@ -130,20 +162,21 @@ class Children:
     def _ticket(self) -> Ticket:
         if self.folder is None:
             self.folder = self._own_folder = Path(tempfile.mkdtemp(prefix="autograd-"))
-        settings = self._collector.settings
-        return Ticket(
-            str(self.folder),
-            str(self._collector.spans.root),
-            [str(kind) for kind in settings.allowed],
-            settings.strict,
-            settings.gradcheck,
-            self.speak,
-            None if self.report is None else str(self.report),
-            settings.record_history,
-            settings.rewind,
-            settings.snapshot,
-            settings.resume,
-        )
+        collector, number = self._collector, f"{self.number_prefix}{next(self._numbers)}"
+        root = collector.spans.root
+        return Ticket(self.folder, root, collector.settings, number, self.speak, self.report)
+
+    def _note_killed(self) -> None:
+        """A child saves what it has on SIGTERM, which is also how a pool ends its workers."""
+        for process, name in list(self._running.items()):
+            if (status := process.returncode) is not None:
+                self._running.pop(process, None)
+                if status < 0 and status != -signal.SIGTERM:
+                    remark = (
+                        f"the process {name} was killed by signal {-status} "
+                        f"({signal.strsignal(-status)}), so its last findings may be missing"
+                    )
+                    self._collector.remarks[text.printable(remark)] = None
 
     def _remove_folder(self) -> None:
         if self._own_folder is not None and os.getpid() == self._pid:
@@ -155,11 +188,15 @@ class Children:
             if "run" in vars(process) or module.startswith(_SERVANTS) or os.getpid() != self._pid:
                 return start(process)
             with contextlib.suppress(OSError):  # Without a folder, the child runs untraced.
-                process.run = _TracedRun(process, self._ticket())
+                process.run = _TracedRun(process, self._ticket(), self._run_child)
             try:
-                return start(process)
+                result = start(process)
             finally:
                 vars(process).pop("run", None)
+            self._note_killed()  # This lets go of the children that have ended.
+            if hasattr(getattr(process, "_popen", None), "returncode"):
+                self._running[process._popen] = process.name
+            return result
 
         return wrapper
 
@@ -168,10 +205,11 @@ class Children:
             position = _start_of_program(args, options.get("env") or {})
             if position is None or os.getpid() != self._pid:
                 return init(popen, args, *more, **options)  # type: ignore[no-any-return]
-            ours = ["-m", "pytest_autograd", f"--child={self._ticket().encode()}"]
+            ours = ["-m", "pytest_autograd", f"--child={self._ticket().save()}"]
             init(popen, [*args[:position], *ours, *args[position:]], *more, **options)
             popen.args = args
             self._ranks.append(popen)
+            self._running[popen] = f"of rank {options['env']['LOCAL_RANK']}"
             return None
 
         return wrapper

@@ -10,8 +10,8 @@ from autograd_diagnosis.history.encoding import decode_history, encode_history
 from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import cache, report
-from autograd_diagnosis.output.files import write_json, write_whole
-from pytest_autograd.run.ranks import rank_and_world_size
+from autograd_diagnosis.output.files import Format, discard, write_json, write_whole
+from pytest_autograd.run.ranks import locked, rank_and_world_size
 
 
 def write_page(
@@ -22,14 +22,12 @@ def write_page(
     if rank is None:
         _render(file, findings, root, histories)
         return
-    import filelock  # Most runs have one process, and it takes a while to load.
-
     own = [replace(each, process=each.process or f"rank {rank}") for each in histories]
     part = report.encode_report(report.Report(list(findings)), root)
     part["histories"] = list(map(encode_history, own))
     write_whole(root / cache.FOLDER / ".gitignore", b"*\n")
     write_json(_part(file, root, rank), part)
-    with filelock.FileLock(_part(file, root, 0).with_name("lock")):
+    with locked(file):
         all_findings: list[Finding] = []
         all_histories: list[History] = []
         for each in range(world_size):
@@ -46,8 +44,8 @@ def discard_page(file: Path, root: Path) -> None:
     with contextlib.suppress(OSError):
         if rank is not None:
             _part(file, root, rank).unlink(missing_ok=True)
-        if not rank and file.is_file() and not file.is_symlink():
-            file.unlink()
+        if not rank:
+            discard(file, Format.PAGE)
 
 
 def _part(file: Path, root: Path, rank: int) -> Path:
@@ -61,4 +59,4 @@ def _render(
     # Jinja2 and Pygments are loaded only for a run that asks for a page.
     from autograd_diagnosis.output.html import render_page
 
-    write_whole(file, render_page(findings, root, histories).encode())
+    write_whole(file, render_page(findings, root, histories).encode(), Format.PAGE)

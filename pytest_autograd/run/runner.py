@@ -21,7 +21,7 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector, Listener, Settings
 from pytest_autograd.run import debuggers
-from pytest_autograd.run.children import Children
+from pytest_autograd.run.children import Children, RunChild
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.patches import Patches
 
@@ -45,12 +45,14 @@ if hasattr(os, "register_at_fork"):
 class Runner(Listener):
     """Builds the checks, attaches the engines, settles the findings and stops the debugger."""
 
-    def __init__(self, hooks: Any, spans: Spans, settings: Settings, light: bool = False) -> None:
+    def __init__(
+        self, hooks: Any, spans: Spans, settings: Settings, run_child: RunChild, light: bool = False
+    ) -> None:
         """`hooks` calls the hooks of `hooks.py`. A `light` runner takes the cheaper adapters."""
         self.hooks = hooks
         self.spans = spans
         self.collector = Collector(spans, settings, self)
-        self.children = Children(self.collector)
+        self.children = Children(self.collector, run_child)
         self.adapters: list[Adapter] = []
         self.is_light = light
         self._patches = Patches()

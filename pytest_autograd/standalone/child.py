@@ -6,21 +6,20 @@ import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.encoding import encode_history
 from autograd_diagnosis.model.errors import error_text
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.output.files import write_json
-from autograd_diagnosis.output.report import encode_finding
+from autograd_diagnosis.output.files import is_stream, write_json
+from autograd_diagnosis.output.report import Report, encode_finding
 from autograd_diagnosis.source.sites import RUNNER_FILES
-from autograd_diagnosis.trace.collector import MAX_ERRORS, Settings
+from autograd_diagnosis.trace.collector import MAX_ERRORS
+from pytest_autograd.rerun.rewind.snapshot_file import file_of_child, file_to_resume_in_child
 from pytest_autograd.run.children import Ticket
+from pytest_autograd.run.report_file import update_report
 from pytest_autograd.run.runner import running
-from pytest_autograd.standalone.files import update_report
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 
@@ -36,22 +35,24 @@ class ChildRunner(StandaloneRunner):
     saved_at_once = math.inf  # A pool may kill its workers at any moment.
 
     def __init__(self, ticket: Ticket, name: str) -> None:
-        root = Path(ticket.root)
-        allowed = frozenset(map(Kind.named, ticket.allowed))
-        settings = Settings(
-            allowed, ticket.strict, ticket.gradcheck, record_history=ticket.record_history
-        )
+        snapshot, resume = ticket.settings.snapshot, ticket.settings.resume
         settings = replace(
-            settings, rewind=ticket.rewind, snapshot=ticket.snapshot, resume=ticket.resume
+            ticket.settings,
+            keep_locals=False,  # A child has no terminal for a debugger.
+            from_backward=1,  # It counts its passes from its own start, and may run only a few.
+            snapshot=snapshot and file_of_child(snapshot, ticket.number),
+            resume=resume and file_to_resume_in_child(resume, ticket.number),
         )
         # A forked child still has its parent's plugins.
-        super().__init__(running[-1].hooks if running else hooks_for(root), settings, root=root)
+        hooks = running[-1].hooks if running else hooks_for(ticket.root)
+        super().__init__(hooks, settings, run_child, root=ticket.root)
         self._ticket = ticket
         self._name = name
-        self._file = Path(ticket.folder) / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+        self._file = ticket.folder / f"{os.getpid()}-{os.urandom(4).hex()}.json"
         self._errors: deque[tuple[str, Finding]] = deque(maxlen=MAX_ERRORS)
-        self.children.folder, self.children.speak = Path(ticket.folder), ticket.speaks
-        self.children.report = Path(ticket.report) if ticket.report else None
+        self.children.folder, self.children.speak = ticket.folder, ticket.speaks
+        self.children.report = ticket.report
+        self.children.number_prefix = f"{ticket.number}-"
 
     def revise(self, finding: Finding) -> Finding:
         finding = super().revise(finding)
@@ -60,10 +61,10 @@ class ChildRunner(StandaloneRunner):
     def show(self, finding: Finding) -> None:
         if self._ticket.speaks:
             super().show(finding)
-        if self._ticket.report is not None:  # The parent may be killed before it can write it.
+        file, own = self._ticket.report, finding.identity
+        if file is not None and not is_stream(file):  # The parent may be killed before it writes.
             with contextlib.suppress(OSError):
-                file, own = Path(self._ticket.report), finding.identity
-                update_report(file, self.root, [finding], lambda each: each.identity != own)
+                update_report(file, Report([finding]), self.root, lambda each: each.identity != own)
 
     def explained(self, error: BaseException, diagnosis: Diagnosis) -> None:
         """A pool catches a task's error and hands it to the parent, which may fail on it."""
@@ -93,7 +94,8 @@ class ChildRunner(StandaloneRunner):
         """The parent speaks for the whole run."""
 
 
-def run_traced(run: Callable[[], None], ticket: Ticket, name: str) -> None:
+def run_child(run: Callable[[], None], ticket: Ticket, name: str) -> None:
+    """Call `run` under detection, as the whole life of a child process."""
     RUNNER_FILES.add(__file__)
     runner = ChildRunner(ticket, name)
     runner.start()

@@ -12,6 +12,7 @@ from autograd_diagnosis.output import text
 from autograd_diagnosis.output.html import render_page
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 from pytest_autograd.standalone.terminal import say
@@ -32,7 +33,7 @@ class CellRunner(StandaloneRunner):
     subject = "cell"
 
     def __init__(self, publish: Callable[[dict[str, str]], None]) -> None:
-        super().__init__(hooks_for(Path.cwd()), Settings(record_history=True))
+        super().__init__(hooks_for(Path.cwd()), Settings(record_history=True), run_child)
         self.children.speak = False
         self.interrupt = _raise
         self._publish = publish

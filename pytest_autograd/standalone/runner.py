@@ -17,7 +17,8 @@ from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.cache import Command
-from autograd_diagnosis.output.report import Report, write_report
+from autograd_diagnosis.output.files import cannot_write, is_stream
+from autograd_diagnosis.output.report import Report
 from autograd_diagnosis.output.summary import closing_line
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
@@ -26,12 +27,13 @@ from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.rerun.rewind.start import start_rewinder
 from pytest_autograd.run import debuggers
+from pytest_autograd.run.children import RunChild
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.page_file import discard_page, write_page
 from pytest_autograd.run.ranks import rank_and_world_size
+from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
-from pytest_autograd.standalone.files import update_report
 from pytest_autograd.standalone.terminal import say, show
 
 __tracebackhide__ = True
@@ -50,6 +52,7 @@ class StandaloneRunner(Runner):
         self,
         hooks: Any,
         settings: Settings,
+        run_child: RunChild,
         *,
         root: Path | None = None,
         owner: str | None = None,
@@ -60,11 +63,12 @@ class StandaloneRunner(Runner):
         self.root = root or Path.cwd()
         if html is not None:
             settings = replace(settings, record_history=True)
-        super().__init__(hooks, Spans(self.root, UserCode()), settings)
+        super().__init__(hooks, Spans(self.root, UserCode()), settings, run_child)
         self.command: Command | None = None
         # If this is set, it is called in the program's own thread for a finding that fails it.
         self.interrupt: Callable[[Finding], None] | None = None
         self.children.speak, self.children.report = True, report
+        self.write_errors: dict[Path, str] = {}  # for the files whose last write has failed
         self._owner = owner
         self._report = report
         self._html = html
@@ -73,6 +77,7 @@ class StandaloneRunner(Runner):
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._fatal: Finding | None = None
         self._has_reached_the_end = False
+        self._has_stopped = False
         self._next_save = 0.0
         self._has_unsaved = False
         self._rewinders: list[Rewinder] = []
@@ -90,7 +95,7 @@ class StandaloneRunner(Runner):
 
     def start(self) -> None:
         if self._report is not None:  # Or a run that is killed would leave the last one's.
-            self.write_report(self._report)
+            self._write(self._report, self._write_report)
         if self._html is not None:
             discard_page(self._html, self.root)
         super().start()
@@ -151,6 +156,7 @@ class StandaloneRunner(Runner):
 
     def stop(self) -> None:
         super().stop()
+        self._has_stopped = True
         if self.is_in_own_process:
             self.save()
             self.say_closing_words()
@@ -158,9 +164,9 @@ class StandaloneRunner(Runner):
     def say_closing_words(self) -> None:
         collector = self.collector
         messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *self._store.problems]
-        for message in messages:
+        for message in [*messages, *self.write_errors.values()]:
             say(f"autograd: {message}")
-        if self._html is not None and self._html.is_file() and not self._rank:
+        if self._html is not None and self._html not in self.write_errors and not self._rank:
             say(f"autograd: the page is {self._html}")
         passes = [collector.backward_count, *self.children.passes]
         rank = "" if self._rank is None else f"rank {self._rank}: "
@@ -245,26 +251,24 @@ class StandaloneRunner(Runner):
             if not self._rank and (findings or self._has_reached_the_end):
                 self._store.drop_ranks(self._owner, self._world_size)
         if self._report is not None:
-            self.write_report(self._report)
+            self._write(self._report, self._write_report)
         if self._html is not None:
-            self.write_page(self._html)
+            self._write(self._html, self._write_page)
 
-    def write_page(self, file: Path) -> None:
+    def _write(self, file: Path, write: Callable[[Path], None]) -> None:
+        if is_stream(file) and not self._has_stopped:  # What was sent there cannot be replaced.
+            return
         try:
-            write_page(file, self.findings, self.root, self.histories)
+            write(file)
+            self.write_errors.pop(file, None)
         except OSError as error:
-            self.collector.remarks[text.printable(f"cannot write {file}: {error.strerror}")] = None
+            self.write_errors[file] = text.printable(cannot_write(file, error))
 
-    def write_report(self, file: Path) -> None:
-        """The ranks of one run share the file, and each replaces its own findings in it."""
-        others = set(range(self._world_size)) - {self._rank}
-        try:
-            if self._rank is None:
-                write_report(file, Report(self.findings), self.root)
-            else:
-                update_report(file, self.root, self.findings, lambda each: each.rank in others)
-        except OSError as error:
-            self.collector.remarks[text.printable(f"cannot write {file}: {error.strerror}")] = None
+    def _write_page(self, file: Path) -> None:
+        write_page(file, self.findings, self.root, self.histories)
+
+    def _write_report(self, file: Path) -> None:
+        save_report(file, Report(self.findings), self.root, self._rank, self._world_size)
 
     def _on_sigterm(self, number: int, frame: object) -> None:
         # The program's own handler may call the one that it has replaced, and expects no end.

@@ -1,12 +1,13 @@
 """`autograd-run`: runs a script as Python would, under detection."""
 
 import argparse
+import atexit
 import builtins
 import importlib.machinery
-import json
 import os
 import pkgutil
 import runpy
+import shutil
 import sys
 import threading
 import types
@@ -17,6 +18,7 @@ from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.cache import Command
+from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.source.user_code import is_our_machinery
@@ -26,12 +28,14 @@ from pytest_autograd.rerun.rewind.start import rewind_settings
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Ticket
 from pytest_autograd.run.patches import Patches
-from pytest_autograd.standalone.child import ChildRunner
+from pytest_autograd.standalone.child import ChildRunner, run_child
+from pytest_autograd.standalone.launchers import launcher_command
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 from pytest_autograd.standalone.terminal import say
 
 FOUND = 1
+CANNOT_RUN = 2
 
 
 def _step(number: str) -> int:
@@ -40,10 +44,11 @@ def _step(number: str) -> int:
     return int(number)
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="autograd-run",
-        usage="%(prog)s [OPTION...] (SCRIPT | -m MODULE) [ARG...]",
+        usage="%(prog)s [OPTION...] [torchrun ... | accelerate launch ...] "
+        "(SCRIPT | -m MODULE) [ARG...]",
         description="Run a program, and name the line that breaks its gradients.",
         allow_abbrev=False,
     )
@@ -63,7 +68,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--rewind", action="store_true", help="watch each step lightly, and trace the bad one")
     add("--snapshot", metavar="FILE", help="as --rewind, and save the state before that step")
     add("--resume", metavar="FILE", help="start at the step of a snapshot, under the full trace")
-    add("--child", type=lambda given: Ticket(**json.loads(given)), help=argparse.SUPPRESS)
+    add("--child", type=Ticket.load, help=argparse.SUPPRESS)
     add("--from-step", metavar="N", type=_step, default=1, help="trace from the Nth backward on")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -74,12 +79,13 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         del options.program[0]
     if not options.program:
         parser.error("give a script, or -m and a module")
-    if not options.is_module and not os.path.exists(options.program[0]):
-        parser.error(f"cannot open {text.printable(options.program[0])}: no such file")
-    for name, file in ("--report", options.report), ("--html", options.html):
-        if file is not None and file.is_dir():
-            parser.error(f"{name} needs a file, and {file} is a folder")
+    ours = [word for word in arguments[: -len(options.program)] if word != "--"]
     try:
+        options.launcher = None if options.is_module else launcher_command(options.program, ours)
+        if not options.is_module and options.launcher is None:
+            _check_script(options.program[0])
+        options.report = options.report and output_file(options.report, Format.REPORT)
+        options.html = options.html and output_file(options.html, Format.PAGE)
         options.rewinding = rewind_settings(options.rewind, options.snapshot, options.resume)
     except ValueError as error:
         parser.error(text.printable(str(error)))
@@ -88,14 +94,27 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+def _check_script(name: str) -> None:
+    if os.path.exists(name):
+        return
+    if shutil.which(name):
+        raise ValueError(
+            f"{name} is a command, not a script. Write autograd-run in the place of python, "
+            "as in `autograd-run train.py` or `srun autograd-run train.py`"
+        )
+    raise ValueError(f"cannot open {name}: no such file")
+
+
 def main(arguments: Sequence[str] | None = None) -> int | str | None:
-    options = _parse(arguments)
+    options = _parse(sys.argv[1:] if arguments is None else arguments)
+    if options.launcher is not None:
+        os.execv(options.launcher[0], options.launcher)
     if options.listen is not None:
         try:
             debuggers.wait_for_client(options.listen, say)
         except debuggers.CannotListenError as error:
             say(f"autograd-run: {error}")
-            return 2
+            return CANNOT_RUN
     is_file = _set_up_python(options.program, options.is_module)
     runner = _make_runner(options)
     RUNNER_FILES.update([__file__, runpy.run_path.__code__.co_filename])
@@ -116,7 +135,7 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
                 sys.excepthook = lambda *_: None  # Python still has to end by the signal.
                 raise
             except SnapshotError as error:
-                status = 2
+                status = CANNOT_RUN
                 say(text.printable(f"autograd-run: {error}"))
             except Exception as error:
                 status, ending = 1, error
@@ -127,7 +146,9 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
     has_failed = any(map(runner.collector.settings.fails, runner.findings))
     # A rank's status is its launcher's business, and a forked child has no findings of its own.
     speaks_for_the_run = runner.is_in_own_process and options.child is None
-    return status or (FOUND if has_failed and speaks_for_the_run else status)
+    if not status and speaks_for_the_run and (has_failed or runner.write_errors):
+        return FOUND if has_failed else CANNOT_RUN
+    return status
 
 
 def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
@@ -143,9 +164,10 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
             Settings(
                 (), options.strict, options.gradcheck, debug, options.from_step, **options.rewinding
             ),
+            run_child,
             owner=f"-m {target}" if options.is_module else relative_path(path, root),
-            report=options.report and options.report.absolute(),
-            html=options.html and options.html.absolute(),
+            report=options.report,
+            html=options.html,
         )
         runner.command = Command(tuple(options.program), options.is_module, str(root))
         runner.interrupt = None if options.keep_going else _end_program
@@ -169,7 +191,10 @@ def _wait_for_the_end(
         runner.settle(ending)
     threading._shutdown()  # type: ignore[attr-defined]
     if not has_failed and runner.is_in_own_process:
-        runner.children.wait()
+        # Python runs these next. The program's own may stop its workers, and after them
+        # `multiprocessing` stops its managers and waits for the remaining children.
+        atexit._run_exitfuncs()
+        runner.children.wait_for_ranks()
     runner.settle(None if has_failed else ending, is_cut_short=has_failed)
     if collector.backward_count + 1 < collector.settings.from_backward:
         count = collector.backward_count

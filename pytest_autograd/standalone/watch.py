@@ -11,11 +11,13 @@ from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
+from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.rewind.start import rewind_settings
 from pytest_autograd.run.runner import running
 from pytest_autograd.standalone import terminal
+from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 
@@ -64,10 +66,8 @@ class watch:
             **rewind_settings(rewind, snapshot, resume),
         )
         self._keep_going = keep_going
-        self._report = None if report is None else Path(report).absolute()
-        self._html = None if html is None else Path(html).absolute()
-        if self._html is not None and self._html.is_dir():
-            raise ValueError(f"html= needs a file, and {html} is a folder")
+        self._report = None if report is None else output_file(report, Format.REPORT)
+        self._html = None if html is None else output_file(html, Format.PAGE)
         self._raised: list[Finding] = []
 
     def __enter__(self) -> "watch":
@@ -77,7 +77,12 @@ class watch:
             path = relative_path(os.path.abspath(code.co_filename), Path.cwd())
             owner = f"{path} (watch in {code.co_qualname})"
         self._runner = _BlockRunner(
-            self._hooks, self._settings, owner=owner, report=self._report, html=self._html
+            self._hooks,
+            self._settings,
+            run_child,
+            owner=owner,
+            report=self._report,
+            html=self._html,
         )
         self._runner.interrupt = None if self._keep_going else self._raise
         self._runner.end_program = self._raise
@@ -105,6 +110,8 @@ class watch:
             raise self._with_notes(AutogradError(untold[0]), untold)
         if untold and error is not None:
             self._with_notes(error, untold)
+        if runner.write_errors and error is None and runner.is_in_own_process:
+            raise OSError("; ".join(runner.write_errors.values()))
 
     def _raise(self, finding: Finding) -> None:
         self._raised.append(finding)

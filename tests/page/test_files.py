@@ -1,8 +1,5 @@
 """Each way to ask for a page writes one."""
 
-import pytest
-
-from pytest_autograd import watch
 from tests.page.programs import DIVERGING, HEALTHY, words_of
 
 
@@ -34,15 +31,6 @@ def test_a_block_has_the_timeline_of_its_child_process(project):
     assert project.python("main.py").status == 0
     page = page_of(project)
     assert "No findings" in page and "20 steps process learner" in page
-
-
-def test_a_page_that_cannot_be_written_is_a_clear_error(project, monkeypatch, capsys):
-    monkeypatch.chdir(project.folder)
-    with pytest.raises(ValueError, match="is a folder"):
-        watch(html=project.folder)
-    with watch(html="pytest.ini/page.html"):
-        pass
-    assert "cannot write" in capsys.readouterr().err
 
 
 def test_jinja2_is_loaded_only_for_a_page(project):

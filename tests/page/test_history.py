@@ -13,6 +13,7 @@ from autograd_diagnosis.history.onset import find_onset
 from autograd_diagnosis.history.timeline import MAX_OLDER, MAX_RECENT, History, Timeline
 from autograd_diagnosis.output.html.heat_map import heat_map
 from autograd_diagnosis.trace.collector import Settings
+from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 
@@ -87,7 +88,7 @@ def torch(request):
 def record(tmp_path):
     def record(program, record_history=True):
         settings = Settings(record_history=record_history)
-        runner = StandaloneRunner(hooks_for(tmp_path), settings, root=tmp_path)
+        runner = StandaloneRunner(hooks_for(tmp_path), settings, run_child, root=tmp_path)
         runner.start()
         try:
             program()

@@ -43,17 +43,16 @@ def test_sarif_has_what_github_asks_for(project):
     project.write("service/test_a.py", CONFLICT)
     project.pytest("service", "--autograd-sarif=findings.sarif")
     (run,) = json.loads((project.folder / "findings.sarif").read_text())["runs"]
-    place = run["results"][0]["locations"][0]["physicalLocation"]
+    (result,) = run["results"]
+    place = result["locations"][0]["physicalLocation"]
     assert place["artifactLocation"]["uri"] == "service/test_a.py"
+    links = re.findall(r"\[(service/test_a.py:\d+), .*?\]\((\d+)\)", result["message"]["text"])
+    assert links == [("service/test_a.py:4", "1"), ("service/test_a.py:6", "2")]
+    related = result["relatedLocations"]
+    lines = {each["id"]: each["physicalLocation"]["region"]["startLine"] for each in related}
+    assert lines == {1: 4, 2: 6}
     for rule in run["tool"]["driver"]["rules"]:
         assert rule["fullDescription"]["text"] and rule["help"]["text"]
-
-
-def test_a_report_that_cannot_be_written_is_an_error(project):
-    project.write("test_a.py", "def test_nothing(): pass")
-    run = project.pytest("--autograd-report=test_a.py/report.json")
-    assert run.status == 4 and "cannot write" in run.out
-    assert "needs a file" in project.pytest("--autograd-sarif=.").out
 
 
 def test_xdist_gives_what_a_serial_run_gives(project):

@@ -139,6 +139,8 @@ def test_a_program_runs_as_under_python(project, command):
     [
         ([], "give a script"),
         (["missing.py"], "cannot open missing.py"),
+        (["sh", "a.py"], "sh is a command, not a script"),
+        (["torchrun", "missing.py"], "give torchrun a script that exists"),
         (["-m", "no_such_module"], "No module named no_such_module"),
         (["--from-step", "0", "a.py"], "steps count from 1"),
         (["--listen", "http", "a.py"], "is not a port"),

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.trace.adapter import Adapter
 from pytest_autograd.rerun.rewind.hooks import Hooks
 from pytest_autograd.rerun.rewind.rewinder import Host, Rewinder
-from pytest_autograd.rerun.rewind.snapshot_file import read_snapshot
+from pytest_autograd.rerun.rewind.snapshot_file import check_resumable
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.patches import Patches
 
@@ -18,15 +19,9 @@ def rewind_settings(rewind: bool, snapshot: File, resume: File) -> dict[str, Any
     """Return fields of `Settings`. A bad file raises ValueError now, not hours into the run."""
     fields: dict[str, Any] = {}
     if snapshot is not None:
-        file = Path(snapshot).absolute()
-        fields["snapshot"] = str(file)
-        if file.is_dir():
-            raise ValueError(f"a snapshot needs a file, and {file} is a folder")
-        nearest = next(folder for folder in file.parents if folder.exists())
-        if not nearest.is_dir():
-            raise ValueError(f"cannot write the snapshot {file}: {nearest} is not a folder")
+        fields["snapshot"] = str(output_file(snapshot, Format.SNAPSHOT))
     if resume is not None:
-        read_snapshot(Path(resume))
+        check_resumable(Path(resume))
         fields["resume"] = str(Path(resume).absolute())
     return {"rewind": True, **fields} if rewind or fields else {}
 

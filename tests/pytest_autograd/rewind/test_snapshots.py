@@ -126,11 +126,12 @@ def test_a_full_disk_loses_neither_the_finding_nor_the_old_file(torch, monkeypat
         stream.write(b"the first part")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    Path("bad.pt").write_text("an older one")
+    finding_of(job(torch)[1], snapshot="bad.pt")
+    older = Path("bad.pt").read_bytes()
     monkeypatch.setattr(torch, "save", save)
     assert names_the_cause(finding_of(job(torch)[1], snapshot="bad.pt"))
     assert "bad.pt: No space left on device" in capsys.readouterr().err
-    assert Path("bad.pt").read_text() == "an older one" and not list(Path().glob(".*.tmp"))
+    assert Path("bad.pt").read_bytes() == older and not list(Path().glob(".*.tmp"))
 
 
 def test_batches_of_many_types_are_saved_as_plain_data(torch):
