@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.syntax import Position, Syntax
 
 _OPERATORS: dict[type[ast.operator], str] = {
@@ -59,7 +60,7 @@ class WriteStatement:
 
     @property
     def reads(self) -> list[ast.expr]:
-        return [read for operand in self.operands for read in reads_of(operand, self.base)]
+        return [read for operand in self.operands for read in saveable_reads(operand, self.base)]
 
 
 def out_of_place(syntax: Syntax, start: Position, end: Position) -> Rewrite | None:
@@ -145,7 +146,7 @@ def _is_part_of(node: ast.AST, base: str) -> bool:
     return isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and ast.unparse(node) == base
 
 
-def reads_of(node: ast.AST, base: str) -> Iterator[ast.expr]:
+def saveable_reads(node: ast.AST, base: str) -> Iterator[ast.expr]:
     """Yield each `base` or `base[...]` whose values an op may save."""
     match node:
         case ast.expr() if _is_part_of(node, base):
@@ -153,23 +154,20 @@ def reads_of(node: ast.AST, base: str) -> Iterator[ast.expr]:
                 yield node
         case ast.Compare():
             pass
-        case ast.Call(func=ast.Attribute(value=first, attr=name)) if (
-            name in _SAVE_NOTHING and _is_part_of(_without_detach(first), base)
-        ):
-            pass
-        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=[first, *_]) if (
-            name in _SAVE_NOTHING and _is_part_of(first, base)
+        case ast.Call(func=callee) if last_name(callee) in _SAVE_NOTHING and any(
+            _is_part_of(_without_detach(each), base)
+            for each in (getattr(callee, "value", callee), *node.args[:1])
         ):
             pass
         case ast.Call(func=ast.Attribute(value=receiver)):
             for child in (receiver, *node.args, *node.keywords):
-                yield from reads_of(child, base)
+                yield from saveable_reads(child, base)
         case ast.Attribute(value=owner, attr=name) if _is_part_of(owner, base):
             if name in _VIEW_ATTRIBUTES:
                 yield owner
         case _:
             for part in ast.iter_child_nodes(node):
-                yield from reads_of(part, base)
+                yield from saveable_reads(part, base)
 
 
 def _without_detach(node: ast.expr) -> ast.expr:

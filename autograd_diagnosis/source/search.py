@@ -4,6 +4,7 @@ import ast
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from types import FrameType, ModuleType
 
 from autograd_diagnosis.source.spans import Location, whole_file
@@ -22,28 +23,27 @@ def statements_in(
     matches: Callable[[ast.stmt], bool],
     owner: type | None = None,
 ) -> list[Location]:
-    """Return the matching statements that are likeliest to have run, in the files that say `word`.
+    """Return the statements that have the name `word`, match, and are likeliest to have run.
 
     Those in a running function come first, then those in the class `owner` or in a function that
-    a running one names. Only the first of these groups that has any is returned.
+    a running one calls, then all others. Only the first group that is not empty is returned.
     """
     codes = [frame.f_code for frame in frames]
     running = {(code.co_filename, code.co_name) for code in codes}
-    named = {name for code in codes for name in code.co_names}
-    owners = {kind.__name__ for kind in owner.__mro__} if owner else set()
+    nearby = {name for code in codes for name in code.co_names}
+    nearby |= {kind.__name__ for kind in owner.__mro__} if owner else set()
     groups: dict[int, list[Location]] = {}
     for file in dict.fromkeys([*(code.co_filename for code in codes), *files]):
         if not any(word in line for line in linecache.getlines(file)):
             continue
         whole = whole_file(file)
-        for node in ast.walk(whole.syntax.tree) if whole.syntax else ():
-            if isinstance(node, ast.stmt) and matches(node):
-                location = whole.of(node)
-                scopes = [getattr(each, "name", "") for each in location.enclosing()]
-                function = getattr(location.scope, "name", "<module>")
-                if (file, function) in running:
-                    rank = 0
-                else:
-                    rank = 1 if (owners | named).intersection(scopes) else 2
-                groups.setdefault(rank, []).append(location.in_function(function))
+        if whole.syntax is None:
+            continue
+        names = whole.syntax.names(whole.syntax.tree)
+        for node in filter(matches, dict.fromkeys(map(names.statement_of, names.with_word(word)))):
+            location = whole.of(node)
+            scopes = [getattr(each, "name", "") for each in location.enclosing()]
+            function = getattr(location.scope, "name", "<module>")
+            rank = 0 if (file, function) in running else 1 if nearby.intersection(scopes) else 2
+            groups.setdefault(rank, []).append(replace(location, function=function))
     return groups[min(groups)] if groups else []

@@ -5,7 +5,7 @@ import functools
 import itertools
 import linecache
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from autograd_diagnosis.model.finding import Frame, Role, Span
 from autograd_diagnosis.source import syntax
 from autograd_diagnosis.source.edits import was_edited
+from autograd_diagnosis.source.names import variables_in
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.syntax import Located, Position, Syntax
@@ -75,21 +76,14 @@ class Location:
     @property
     def scope(self) -> ast.AST | None:
         """The function around the expression, or else the whole module."""
-        functions = [
-            node
-            for node in self.enclosing()
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        ]
-        if functions:
-            return functions[-1]
-        return self.syntax.tree if self.syntax else None
+        return self.syntax.scope_of(self.enclosing()) if self.syntax else None
 
     def has_literal_first_argument(self) -> bool:
         """Say whether this is a call such as `torch.tensor(1e9)` or `torch.zeros(1)`."""
         call = self.expression
         if not isinstance(call, ast.Call) or not call.args:
             return False
-        return not any(isinstance(node, ast.Name) for node in ast.walk(call.args[0]))
+        return not variables_in(call.args[0])
 
     def replacing(self, node: Located, text: str) -> str:
         """Return this expression's source, with `text` in place of `node`, which lies inside."""
@@ -104,9 +98,6 @@ class Location:
         assert self.syntax is not None
         start, end = self.syntax.start(node), self.syntax.end(node)
         return Location(self.path, self.function, start, end, self.lines)
-
-    def in_function(self, function: str) -> "Location":
-        return replace(self, function=function)
 
     def span(self, role: Role, label: str, stack: tuple[Frame, ...] = (), module: str = "") -> Span:
         source = self.lines[self.start[0] - 1 : self.end[0]]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.source.flow import flows_into
+from autograd_diagnosis.source.names import last_name, variables_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, Spans, locate, positions
 
@@ -63,11 +64,9 @@ class FailingStatements:
     def mentioned_values(self) -> list[object]:
         """Return the values of the variables that the statements name."""
         return [
-            each.frame.f_locals[node.id]
+            each.frame.f_locals[name]
             for each in self.statements
-            if each.tree is not None
-            for node in ast.walk(each.tree)
-            if isinstance(node, ast.Name) and node.id in each.frame.f_locals
+            for name in variables_in(each.tree) & each.frame.f_locals.keys()
         ]
 
     def values_of(self, name: str, codes: Sequence[CodeType]) -> list[object]:
@@ -75,10 +74,8 @@ class FailingStatements:
         return [
             each.frame.f_locals[name]
             for each in self.statements
-            if each.frame.f_code in codes
-            and name in each.frame.f_locals
-            and each.tree is not None
-            and any(getattr(node, "id", None) == name for node in ast.walk(each.tree))
+            if each.frame.f_code in codes and name in each.frame.f_locals
+            if name in variables_in(each.tree)
         ]
 
 
@@ -98,6 +95,6 @@ def _only_fails(statement: ast.stmt) -> bool:
     match statement:
         case ast.Raise() | ast.Assert(test=ast.Constant()):
             return True
-        case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name))):
-            return name in ("fail", "exit", "quit")
+        case ast.Expr(value=ast.Call(func=callee)):
+            return last_name(callee) in ("fail", "exit", "quit")
     return False

@@ -1,11 +1,13 @@
-"""A parsed source file, addressed as spans are: from 1, columns in code points."""
+"""A parsed source file. Lines and columns count from 1, and columns count code points."""
 
 import ast
 import bisect
 import functools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from autograd_diagnosis.source.names import Function, Names
 
 Position = tuple[int, int]
 Located = ast.expr | ast.stmt | ast.keyword
@@ -23,15 +25,26 @@ def code_point_column(line: str, byte_offset: int) -> int:
     return len(line.encode(errors="replace")[:byte_offset].decode(errors="ignore")) + 1
 
 
+def as_operand(node: ast.expr, text: str) -> str:
+    """Return the text of `node`, in parentheses if a method call could not follow it otherwise."""
+    is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+    return text if is_atom else f"({text})"
+
+
 class Syntax:
     def __init__(self, source: str, tree: ast.Module) -> None:
         self.lines = split_lines(source)
         self.tree = tree
+        self.names = functools.cache(Names)  # Call it with the tree, a class or a function.
 
     @functools.cached_property
     def imported_names(self) -> set[str]:
         aliases = (node for node in ast.walk(self.tree) if isinstance(node, ast.alias))
         return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+
+    def scope_of(self, path: Sequence[ast.AST]) -> ast.AST:
+        """Return the innermost function in a result of `enclosing`, or else the whole file."""
+        return next((node for node in reversed(path) if isinstance(node, Function)), self.tree)
 
     def start(self, node: Located) -> Position:
         return node.lineno, code_point_column(self.lines[node.lineno - 1], node.col_offset)

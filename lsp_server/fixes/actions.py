@@ -20,13 +20,14 @@ from autograd_diagnosis.source.fixes import (
     write_at,
 )
 from autograd_diagnosis.source.ignores import IGNORE
+from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.syntax import Syntax, parse, split_lines
 
 from .. import diagnostics
 from ..markers import Marker, Place, State
 from ..static.ops import FACTORIES, OPS
 from .aliases import Aliases
-from .layers import Path, calls_in_place_layer, calls_of, is_class, last_name, maker_of
+from .layers import NodePath, calls_in_place_layer, calls_of, is_class, maker_of
 from .saves import may_be_saved_before
 
 _MAX_QUOTED = 70
@@ -108,7 +109,9 @@ def _change_to(rewrite: Rewrite) -> str:
     return f"Change to `{_short(rewrite.text)}`"
 
 
-def _copy_reads(syntax: Syntax, path: Path, write: WriteStatement, marker: Marker) -> Fix | None:
+def _copy_reads(
+    syntax: Syntax, path: NodePath, write: WriteStatement, marker: Marker
+) -> Fix | None:
     """A statement that reads what it writes would save a copy that was made before it, too."""
     rewrite = copy_reads(syntax, marker.cause.start, marker.cause.end)
     if rewrite is None or calls_in_place_layer(syntax, write.statement):
@@ -130,9 +133,9 @@ def _is_saved_by(statement: ast.stmt, marker: Marker) -> bool:
     return any(path == ran.path and line + shift in lines for path, line in places)
 
 
-def _rebinding(title: str, rewrite: Rewrite, syntax: Syntax, path: Path) -> Fix | None:
+def _rebinding(title: str, rewrite: Rewrite, syntax: Syntax, path: NodePath) -> Fix | None:
     name = rewrite.rebinds
-    aliases = Aliases(syntax.tree, path, ast.Name(name))
+    aliases = Aliases(syntax, path, ast.Name(name))
     return _fix(title, rewrite, aliases.is_callers) if aliases.can_rebind(name) else None
 
 
@@ -142,7 +145,7 @@ def _fix(title: str, rewrite: Rewrite, is_callers: bool) -> Fix:
     return Fix(title, rewrite, preferred=True)
 
 
-def _copy_first(syntax: Syntax, path: Path, then: Rewrite | None = None) -> Fix | None:
+def _copy_first(syntax: Syntax, path: NodePath, then: Rewrite | None = None) -> Fix | None:
     """`y[:, 0] *= 2` and `y.zero_()` have no out-of-place form, but may write to a copy.
 
     `then` is a rewrite of the statement itself, to be made as well.
@@ -160,7 +163,7 @@ def _copy_first(syntax: Syntax, path: Path, then: Rewrite | None = None) -> Fix 
     return _rebinding(f"Write to a copy: `{copy}`", rewrite, syntax, path)
 
 
-def _written_name(syntax: Syntax, statement: ast.stmt, path: Path) -> str | None:
+def _written_name(syntax: Syntax, statement: ast.stmt, path: NodePath) -> str | None:
     match statement:
         case ast.Assign(targets=[ast.Subscript(value=ast.Name(id=name)) as write]):
             return name if path[-1] in (statement, write) else None
@@ -175,18 +178,13 @@ def _written_name(syntax: Syntax, statement: ast.stmt, path: Path) -> str | None
     return None
 
 
-def _is_made_by_ops(syntax: Syntax, path: Path, name: str) -> bool:
-    functions = (node for node in reversed(path) if isinstance(node, ast.FunctionDef))
-    values = [
-        node.value
-        for node in ast.walk(next(functions, syntax.tree))
-        if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", None) == name
-    ]
+def _is_made_by_ops(syntax: Syntax, path: NodePath, name: str) -> bool:
+    values = syntax.names(syntax.scope_of(path)).values_of(name)
     ops = [last_name(value.func) if isinstance(value, ast.Call) else "" for value in values]
     return bool(ops) and all(op in OPS or op.removesuffix("_like") in FACTORIES for op in ops)
 
 
-def _keyword_fix(syntax: Syntax, path: Path) -> Fix | None:
+def _keyword_fix(syntax: Syntax, path: NodePath) -> Fix | None:
     """Turn off `inplace=True` in the call that ends `path`: a function's, or a layer's."""
     call = path[-1]
     rewrite = out_of_place(syntax, syntax.start(call), syntax.end(call))
@@ -199,7 +197,7 @@ def _keyword_fix(syntax: Syntax, path: Path) -> Fix | None:
     for each in calls:
         match each[-2:]:
             case [parent, ast.Call(args=[written, *_])] if not isinstance(parent, ast.Expr):
-                aliases = Aliases(syntax.tree, each, written)
+                aliases = Aliases(syntax, each, written)
                 if not aliases.can_leave_unwritten():
                     return None
                 is_callers |= aliases.is_callers

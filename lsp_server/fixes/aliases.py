@@ -4,37 +4,31 @@ Making a write out of place changes what every other name for that tensor holds.
 """
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+
+from autograd_diagnosis.source.names import Function, end_of, start_of
+from autograd_diagnosis.source.syntax import Syntax
 
 from ..static.ops import NO_GRAD
 from .holders import OUTSIDE, Holders, Tensors
-from .layers import Path, in_place_names
+from .layers import NodePath, in_place_names
 
 _Located = ast.expr | ast.stmt
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
-_RUNS_LATER = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
 
 
 class Aliases:
     """What may hold the tensor `written`, at the write that `path` leads to."""
 
-    def __init__(self, tree: ast.Module, path: Path, written: ast.expr) -> None:
+    def __init__(self, syntax: Syntax, path: NodePath, written: ast.expr) -> None:
         self._path = path
         self._statement = next(node for node in reversed(path) if isinstance(node, ast.stmt))
-        function = next((node for node in reversed(path) if isinstance(node, _Function)), None)
-        scope = function or tree
+        scope = syntax.scope_of(path)
+        self._names = syntax.names(scope)
         located = (node for node in ast.walk(scope) if isinstance(node, _Located))
-        self._nodes = sorted((node for node in located if node is not scope), key=_start)
+        self._nodes = sorted((node for node in located if node is not scope), key=start_of)
         self._loops = [node for node in path if isinstance(node, ast.For | ast.While)]
-        parameters = [
-            node for node in (ast.walk(function.args) if function else ()) if type(node) is ast.arg
-        ]
-        outer = {
-            name
-            for node in self._nodes
-            if isinstance(node, ast.Global | ast.Nonlocal)
-            for name in node.names
-        }
+        signature = ast.walk(scope.args) if isinstance(scope, Function) else ()
+        parameters = [node for node in signature if isinstance(node, ast.arg)]
         on_the_way = {
             statement
             for block in (scope, *path)
@@ -43,12 +37,12 @@ class Aliases:
             and any(step in statements for step in path)
             for statement in statements
         }
-        layers = in_place_names(tree)
+        layers = in_place_names(syntax.tree)
         self.is_callers = False
         self._holders: set[str] = set()
         self._is_operand = False
         for history in self._histories():
-            holders = Holders(parameters, outer, layers)
+            holders = Holders(parameters, self._names.nonlocals, layers)
             for node in history:
                 holders.follow(node, surely_runs=node in on_the_way)
             tensors = holders.shared_with(written)
@@ -66,7 +60,7 @@ class Aliases:
         """Whether only a call's result is used, and not the argument that it overwrote."""
         targets = getattr(self._statement, "targets", [])
         rebound = {target.id for target in targets if isinstance(target, ast.Name)}
-        after_call = self._between(_end(self._path[-1]), _end(self._statement))
+        after_call = self._between(end_of(self._path[-1]), end_of(self._statement))
         rebound -= {node.id for node in after_call if isinstance(node, ast.Name)}
         return not self._is_operand and self._is_unseen_by(self._holders - rebound)
 
@@ -77,17 +71,17 @@ class Aliases:
 
     def _histories(self) -> Iterator[list[_Located]]:
         """What has run before the write: the first time, and in each loop's next round."""
-        write = _start(self._statement)
+        write = start_of(self._statement)
         first = self._between((0, 0), write)
         # A loop that has ended may have handed a tensor on from name to name.
         for loop in [node for node in first if isinstance(node, ast.For | ast.While)][::-1]:
             if loop not in self._loops:
-                body = self._between(_start(loop), _end(loop))
+                body = self._between(start_of(loop), end_of(loop))
                 at = first.index(loop)
                 first[at:at] = body
         yield first
         for loop in self._loops:
-            a_round = self._between(write, _end(loop)) + self._between(_start(loop), write)
+            a_round = self._between(write, end_of(loop)) + self._between(start_of(loop), write)
             yield first + a_round
             yield first + a_round * 2
 
@@ -99,7 +93,7 @@ class Aliases:
             for node in inside[:-1]
             if not isinstance(node, ast.Assign | ast.IfExp)
             for child in ast.iter_child_nodes(node)
-            if isinstance(child, ast.expr) and _end(child) <= _start(self._path[-1])
+            if isinstance(child, ast.expr) and end_of(child) <= start_of(self._path[-1])
         )
         owners = (each.value if isinstance(each, ast.Attribute) else each for each in operands)
         return any(holders.shared_with(owner) & tensors for owner in owners)
@@ -113,42 +107,7 @@ class Aliases:
         return any(NO_GRAD.search(ast.unparse(context)) for context in contexts)
 
     def _is_read_later(self, name: str) -> bool:
-        later = [node for node in self._nodes if _start(node) >= _end(self._path[-1])]
-        for node in self._nodes:
-            if isinstance(node, _RUNS_LATER):
-                later += self._between(_start(node), _end(node))
-        for loop in self._loops:  # its next round comes later too
-            again = self._between(_start(loop), _end(self._statement))
-            if not _is_replaced_first(name, loop, again):
-                later += again
-        return _reads(name, later)
+        return bool(self._names.reads_after(self._path[-1], name))
 
     def _between(self, start: tuple[int, int], end: tuple[int, int]) -> list[_Located]:
-        return [node for node in self._nodes if start <= _start(node) < end]
-
-
-def _is_replaced_first(name: str, loop: ast.For | ast.While, nodes: Sequence[_Located]) -> bool:
-    """Whether each round gives the name a new value before it reads it."""
-    for statement in loop.body:
-        if isinstance(statement, ast.Assign) and statement in nodes:
-            targets = (part for target in statement.targets for part in ast.walk(target))
-            if any(getattr(part, "id", None) == name for part in targets):
-                return not _reads(name, [each for each in nodes if _start(each) < _end(statement)])
-    return False
-
-
-def _reads(name: str, nodes: Sequence[_Located]) -> bool:
-    for node in nodes:
-        match node:
-            case ast.Name(id=read, ctx=ast.Load()) | ast.AugAssign(target=ast.Name(id=read)):
-                if read == name:
-                    return True
-    return False
-
-
-def _start(node: _Located) -> tuple[int, int]:
-    return node.lineno, node.col_offset
-
-
-def _end(node: _Located) -> tuple[int, int]:
-    return node.end_lineno or 0, node.end_col_offset or 0
+        return [node for node in self._nodes if start <= start_of(node) < end]

@@ -3,8 +3,10 @@
 import ast
 from collections.abc import Collection, Iterable
 
+from autograd_diagnosis.source.names import last_name
+
 from ..static.ops import MAY_SHARE_MEMORY
-from .layers import is_class, is_in_place, last_name
+from .layers import is_class, is_in_place
 
 # The holder of a tensor that outlives the function: an attribute, a global, a loop's element.
 OUTSIDE = "<outside>"

@@ -4,15 +4,11 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from autograd_diagnosis.source.names import assignments, end_of, last_name, start_of
 from autograd_diagnosis.source.syntax import Syntax
 
-Path = Sequence[ast.expr | ast.stmt]  # the nodes around one, outermost first, and then itself
+NodePath = Sequence[ast.expr | ast.stmt]  # the nodes around one, outermost first, and then itself
 _MAY_RETURN_ITS_INPUT = re.compile(r"Identity|[Ff]latten|Drop|Rearrange|Reshape|View|Permute")
-
-
-def last_name(callee: ast.expr) -> str:
-    name: str = getattr(callee, "attr", None) or getattr(callee, "id", "")
-    return name
 
 
 def is_class(callee: ast.expr) -> bool:
@@ -26,10 +22,10 @@ def is_in_place(call: ast.Call) -> bool:
 def in_place_names(tree: ast.Module) -> set[str]:
     """The names under which in-place layers are kept, such as `self.act`."""
     return {
-        ast.unparse(node.targets[0])
+        ast.unparse(target)
         for node in ast.walk(tree)
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
-        if is_class(node.value.func) and is_in_place(node.value)
+        for target, value in assignments(node)
+        if isinstance(value, ast.Call) and is_class(value.func) and is_in_place(value)
     }
 
 
@@ -38,7 +34,7 @@ def calls_in_place_layer(syntax: Syntax, statement: ast.stmt) -> bool:
     return any(ast.unparse(call.func) in names for call in _calls(statement))
 
 
-def maker_of(syntax: Syntax, call: Path, module: str) -> Path | None:
+def maker_of(syntax: Syntax, call: NodePath, module: str) -> NodePath | None:
     """Where the in-place layer that a call runs was made, if only one place fits."""
     callee = ast.unparse(getattr(call[-1], "func", call[-1]))
     makers = [
@@ -49,9 +45,9 @@ def maker_of(syntax: Syntax, call: Path, module: str) -> Path | None:
     return makers[0] if len(makers) == 1 else None
 
 
-def calls_of(syntax: Syntax, layer: Path) -> list[Path] | None:
+def calls_of(syntax: Syntax, layer: NodePath) -> list[NodePath] | None:
     """The calls whose argument the layer overwrites. None where some of them are out of sight."""
-    calls: list[Path] = []
+    calls: list[NodePath] = []
     pending, names = [layer], set()
     while pending:
         mention = pending.pop()
@@ -64,14 +60,14 @@ def calls_of(syntax: Syntax, layer: Path) -> list[Path] | None:
                 return None
             if name not in names:
                 names.add(name)
-                uses = list(_uses(syntax, _class_around(syntax, mention), name))
-                if not uses:
+                reads = syntax.names(_class_around(syntax, mention)).reads(name)
+                if not reads:
                     return None
-                pending += uses
+                pending += [_path_to(syntax, read) for read in reads]
     return calls
 
 
-def _as_callee(mention: Path) -> Path | None:
+def _as_callee(mention: NodePath) -> NodePath | None:
     """The call that runs the layer first: of itself, or of the Sequential that it opens."""
     for index in range(len(mention) - 1, 0, -1):
         if getattr(mention[index - 1], "func", None) is mention[index]:
@@ -80,18 +76,16 @@ def _as_callee(mention: Path) -> Path | None:
     return None
 
 
-def _follows_another_layer(syntax: Syntax, mention: Path, statement: ast.AST) -> bool:
+def _follows_another_layer(syntax: Syntax, mention: NodePath, statement: ast.AST) -> bool:
     """Then its input is a tensor that no one else holds."""
     scope = statement
     if isinstance(statement, ast.Expr | ast.AugAssign):  # it is added to a list of layers
-        functions = (node for node in reversed(mention) if isinstance(node, ast.FunctionDef))
-        scope = next(functions, syntax.tree)
+        scope = syntax.scope_of(mention)
     return any(map(_makes_a_new_tensor, _before(scope, mention[-1])))
 
 
 def _before(scope: ast.AST, node: ast.expr | ast.stmt) -> Iterator[ast.Call]:
-    start = node.lineno, node.col_offset
-    return (call for call in _calls(scope) if (call.end_lineno, call.end_col_offset) <= start)
+    return (call for call in _calls(scope) if end_of(call) <= start_of(node))
 
 
 def _calls(scope: ast.AST) -> Iterator[ast.Call]:
@@ -103,30 +97,22 @@ def _makes_a_new_tensor(layer: ast.Call) -> bool:
     return is_class(layer.func) and not passes_it_on
 
 
-def _kept(path: Path) -> str | None:
+def _kept(path: NodePath) -> str | None:
     match path[-2:]:
         case [ast.Assign(targets=[ast.Name() | ast.Attribute() as target]), _]:
             return ast.unparse(target)
     return None
 
 
-def _class_around(syntax: Syntax, path: Path) -> ast.AST:
+def _class_around(syntax: Syntax, path: NodePath) -> ast.AST:
     return next((node for node in reversed(path) if isinstance(node, ast.ClassDef)), syntax.tree)
 
 
-def _makers(syntax: Syntax, scope: ast.AST, class_name: str | None = None) -> Iterator[Path]:
+def _makers(syntax: Syntax, scope: ast.AST, class_name: str | None = None) -> Iterator[NodePath]:
     for call in _calls(scope):
         if is_class(call.func) and is_in_place(call) and class_name in (None, last_name(call.func)):
             yield _path_to(syntax, call)
 
 
-def _uses(syntax: Syntax, scope: ast.AST, name: str) -> Iterator[Path]:
-    named = (node for node in ast.walk(scope) if isinstance(node, ast.Name | ast.Attribute))
-    for node in named:
-        is_read = isinstance(node.ctx, ast.Load) and name.endswith(last_name(node))
-        if is_read and ast.unparse(node) == name:
-            yield _path_to(syntax, node)
-
-
-def _path_to(syntax: Syntax, node: ast.expr) -> Path:
+def _path_to(syntax: Syntax, node: ast.expr) -> NodePath:
     return syntax.enclosing(syntax.start(node), syntax.end(node))

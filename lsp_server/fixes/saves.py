@@ -1,41 +1,34 @@
 """Whether an earlier statement may also have saved the tensor that a statement overwrites."""
 
 import ast
-from collections.abc import Iterator
 
-from autograd_diagnosis.source.fixes import WriteStatement, reads_of
+from autograd_diagnosis.source.fixes import WriteStatement, saveable_reads
+from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.syntax import Syntax
 
 from ..static.ops import MAY_SHARE_MEMORY, OPS, OUTPUT, PLAIN_LAYERS
-from .layers import Path, last_name
+from .layers import NodePath
 
 
-def may_be_saved_before(syntax: Syntax, path: Path, write: WriteStatement) -> bool:
+def may_be_saved_before(syntax: Syntax, path: NodePath, write: WriteStatement) -> bool:
     """Only the function around the write is read. `path` leads to the write."""
-    functions = (node for node in reversed(path) if isinstance(node, ast.FunctionDef))
-    scope = next(functions, syntax.tree)
+    scope = syntax.scope_of(path)
     # In a loop, the lines below the write come before it too.
     loops = [node for node in path if isinstance(node, ast.For | ast.While)]
     last = (loops[0] if loops else write.statement).end_lineno or 0
     own = write.reads
-    if any(read not in own and read.lineno <= last for read in reads_of(scope, write.base)):
+    if any(read not in own and read.lineno <= last for read in saveable_reads(scope, write.base)):
         return True
-    return any(_may_be_saved(value) for value in _results(scope, write.base, last))
+    names = syntax.names(scope)
+    return any(
+        _may_be_saved(names.value_of(binding) or statement.value)
+        for binding in names.bindings(write.base)
+        if isinstance(statement := names.statement_of(binding), ast.Assign | ast.AnnAssign)
+        if statement.lineno <= last
+    )
 
 
-def _results(scope: ast.AST, base: str, last_line: int) -> Iterator[ast.expr]:
-    """Yield each expression whose result has become the tensor."""
-    for node in ast.walk(scope):
-        match node:
-            case ast.Assign(targets=targets, value=value) if node.lineno <= last_line:
-                for target in targets:
-                    names = [ast.unparse(part) for part in getattr(target, "elts", [target])]
-                    values = getattr(value, "elts", [])
-                    if base in names:  # In `a, b = f(), g()`, each name has a value of its own.
-                        yield values[names.index(base)] if len(values) == len(names) else value
-
-
-def _may_be_saved(value: ast.expr) -> bool:
+def _may_be_saved(value: ast.expr | None) -> bool:
     """Tell whether it may be an output that its op saved, or another name for an older tensor."""
     match value:
         case ast.BinOp(op=operator):

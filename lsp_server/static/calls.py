@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from . import modules
 from .graph import Flow, Node, Storage, Tape
-from .names import has_no_weights_to_learn
+from .guesses import has_no_weights_to_learn
 from .program import Program
 from .tensors import Tensors
 from .values import (

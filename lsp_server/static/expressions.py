@@ -5,9 +5,11 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autograd_diagnosis.source.names import variables_in
+
 from .calls import Calls
 from .graph import Arm, Flow, Guard
-from .names import may_freeze, truth_in_training
+from .guesses import may_freeze, truth_in_training
 from .values import (
     FALSE,
     NONE,
@@ -74,10 +76,7 @@ class Expressions:
 
     def cases(self, test: ast.expr, question: object, count: int) -> list[Arm]:
         # A test of a loop's index, or of a literal argument, has an answer that is not seen here.
-        is_free = not any(
-            type(node) is ast.Name and _is_literal(self.names.get(node.id))
-            for node in ast.walk(test)
-        )
+        is_free = not any(_is_literal(self.names.get(name)) for name in variables_in(test))
         saves_count = is_free and not self.loop_depth
         return [Arm(question, side, saves_count, is_free) for side in range(count)]
 

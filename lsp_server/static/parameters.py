@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from .graph import Flow
-from .names import activations, is_data
+from .guesses import activations, is_data
 from .program import Entry
 from .values import (
     Arguments,

@@ -9,7 +9,7 @@ from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.source.syntax import Syntax
 
 from .graph import Site
-from .names import is_loss_function
+from .guesses import is_loss_function
 from .ops import NO_GRAD
 from .values import Class, Definition, Function, Imported, Value
 

@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Sequence
 
+from autograd_diagnosis.source.names import variables_in
+
 from .calls import Calls
 from .expressions import Expressions
 from .graph import Arm, Conflict, Flow, Guard, Tape
@@ -145,9 +147,9 @@ class _Body(Expressions):
             case ast.Raise():
                 return False
             case ast.Delete():
-                for part in (part for target in node.targets for part in ast.walk(target)):
-                    if type(part) is ast.Name and type(self.names.get(part.id)) in _LISTS:
-                        self.names[part.id] = unknown()
+                for name in variables_in(node):
+                    if type(self.names.get(name)) in _LISTS:
+                        self.names[name] = unknown()
             case ast.Assert():
                 self.value(node.test)
             case ast.FunctionDef() | ast.AsyncFunctionDef():

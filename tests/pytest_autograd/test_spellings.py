@@ -147,3 +147,32 @@ def test_a_frozen_alias_that_is_used_gets_none(torch, alias_of):
         return squared_error(model, x @ constant, y)
 
     assert kinds_found(torch, loss_of) == []
+
+
+def is_finite(loss):
+    return bool(loss.isfinite())
+
+
+def skips_inline(loss):
+    if loss.isfinite():
+        loss.backward()
+
+
+def skips_by_a_variable(loss):
+    value: float = loss.item()
+    if value == value:
+        loss.backward()
+
+
+def skips_by_a_helper(loss):
+    if is_finite(loss):
+        loss.backward()
+
+
+@pytest.mark.parametrize("backward", [skips_inline, skips_by_a_variable, skips_by_a_helper])
+def test_a_skipped_nan_loss_gets_a_warning(torch, backward):
+    with pytest_autograd.watch(keep_going=True) as block:
+        weight = torch.ones(1, requires_grad=True)
+        for sign in (1, -1, 1):
+            backward((sign * weight).log().sum())
+    assert [(each.kind, each.severity) for each in block.findings] == [("nan-forward", "warning")]

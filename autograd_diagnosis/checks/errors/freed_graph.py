@@ -8,6 +8,7 @@ from autograd_diagnosis.explain.nodes import in_backward, when_called
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.leaves import make_leaf_last
+from autograd_diagnosis.source.names import variables_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.trace.check import Check, Context
@@ -211,11 +212,7 @@ class FreedGraph(Check):
                 each for each in self.spans.user_frames(record.site) if each[0] is frame.f_code
             ]
             statement = locate(*calls[0]).statement if calls else None
-            read = {
-                node.id
-                for node in (ast.walk(statement) if statement else ())
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-            }
+            read = variables_in(getattr(statement, "value", statement))
             # The call may return other results too, but only its state is passed to it again.
             for name in sorted(read & frame.f_locals.keys()):
                 value = frame.f_locals[name]

@@ -199,24 +199,16 @@ def _is_freeze_flag(name: str) -> bool:
 
 
 def _sets(name: str, statement: ast.stmt) -> bool:
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    is_true = isinstance(statement, ast.Assign) and ast.unparse(statement.value) == "True"
-    return not is_true and any(getattr(target, "attr", None) == name for target in targets)
+    match statement:
+        case ast.Assign(targets=targets, value=value) if ast.unparse(value) != "True":
+            return any(getattr(target, "attr", "") == name for target in targets)
+    return False
 
 
 def _is_read_back(location: Location, name: str) -> bool:
     """Say whether the program reads the attribute, and so gives it a meaning of its own."""
-    if location.syntax is None:
-        return True
-    for node in ast.walk(location.syntax.tree):
-        is_read = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-        if is_read and getattr(node, "attr", "") == name:
-            # Any program reads `requires_grad` of tensors, so only a module's own counts.
-            if not name.startswith("requires_grad") or ast.unparse(node) == f"self.{name}":
-                return True
-        elif isinstance(node, ast.Constant) and node.value == name != "requires_grad":
-            return True
-    return False
+    syntax = location.syntax
+    return syntax is None or syntax.names(syntax.tree).is_flag_read(name)
 
 
 def _flagged_object(statement: ast.stmt | None, is_on_alias: bool) -> ast.expr | None:

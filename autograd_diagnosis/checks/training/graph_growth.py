@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.variables import Holder, tensors_of_program
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.search import statements_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.source.syntax import as_operand
 from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
@@ -156,11 +158,7 @@ def _keeps(name: str, statement: ast.stmt) -> bool:
             is_kept = not _has_no_graph(value)
         case _:
             return False
-    return is_kept and name in _names_in(container)
-
-
-def _names_in(tree: ast.AST) -> set[str]:
-    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree)}
+    return is_kept and name in map(last_name, ast.walk(container))
 
 
 def _has_no_graph(value: ast.expr) -> bool:
@@ -180,20 +178,20 @@ def _detached(cause: Keeper) -> str:
             pass
         case _:
             return ""
-    text = location.text(value)
-    if not isinstance(value, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
-        text = f"({text})"
+    text = as_operand(value, location.text(value))
     wants_number = cause.is_scalar and not _is_used_as_a_tensor(location, cause.holder)
     return location.replacing(value, f"{text}.{'item' if wants_number else 'detach'}()")
 
 
 def _is_used_as_a_tensor(location: Location, name: str) -> bool:
     """Say whether other code calls methods on the stored values, which `.item()` would break."""
-    for node in ast.walk(location.syntax.tree) if location.syntax else ():
-        if isinstance(node, ast.Call | ast.ListComp | ast.GeneratorExp):
-            called = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
-            methods = {each.attr for each in called if isinstance(each, ast.Attribute)}
-            is_keeping = getattr(getattr(node, "func", None), "attr", "") in _KEEPING
-            if name in _names_in(node) and methods and not is_keeping:
-                return True
-    return False
+    assert location.syntax is not None
+    names = location.syntax.names(location.syntax.tree)
+    return any(
+        isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute)
+        for mention in names.with_word(name)
+        for node in names.path_to(mention)
+        if isinstance(node, ast.Call | ast.ListComp | ast.GeneratorExp)
+        if last_name(getattr(node, "func", node)) not in _KEEPING
+        for part in ast.walk(node)
+    )

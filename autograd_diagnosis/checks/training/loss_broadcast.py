@@ -10,6 +10,7 @@ from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.source.syntax import as_operand
 from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call
@@ -219,7 +220,6 @@ def _with_equal_shapes(location: Location, broadcast: Broadcast) -> str:
         case ast.BinOp(left=first, right=second) | ast.Call(args=[first, second, *_]):
             # Later code may rely on the column's shape, so change the flat operand.
             flat = second if broadcast.column_is_first else first
-            text = location.text(flat)
-            is_atom = isinstance(flat, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-            return location.replacing(flat, f"{text if is_atom else f'({text})'}.unsqueeze(1)")
+            text = as_operand(flat, location.text(flat))
+            return location.replacing(flat, f"{text}.unsqueeze(1)")
     return ""

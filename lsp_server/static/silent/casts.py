@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.syntax import as_operand
 
 from .layers import is_parameter
 from .source import Source, own_attribute, warning
@@ -58,13 +59,10 @@ def _moved_inside(source: Source, value: ast.expr, parameter: ast.Call) -> str:
     if not parameter.args or isinstance(parameter.args[0], ast.Starred):
         return ""
     syntax, data = source.syntax, parameter.args[0]
-    operand = syntax.text(data)
-    if not isinstance(data, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
-        operand = f"({operand})"
     pieces = [
         syntax.between(syntax.start(parameter), syntax.start(data)),
         syntax.between(syntax.start(value), syntax.start(parameter)),
-        operand,
+        as_operand(data, syntax.text(data)),
         syntax.between(syntax.end(parameter), syntax.end(value)),
         syntax.between(syntax.end(data), syntax.end(parameter)),
     ]

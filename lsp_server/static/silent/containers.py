@@ -90,7 +90,7 @@ def _container(
     if isinstance(value, ast.Name):
         names.add(value.id)
         allowed_mentions += 2  # where it is made, and where it is handed on
-        values = scope.values_of(value.id)
+        values = scope.names.values_of(value.id)
         value = values[0] if len(values) == 1 else value
     container = _literal(value)
     if container is None:
@@ -106,11 +106,12 @@ def _container(
 
 def _mentions(scope: Scope, names: set[str]) -> list[ast.expr]:
     """Return where a function names one of these, other than to take its length."""
-    nodes = list(ast.walk(scope.node))
-    calls = (node for node in nodes if isinstance(node, ast.Call) and is_name(node.func, "len"))
-    measured = [argument for call in calls for argument in call.args]
-    named = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
-    return [node for node in named if ast.unparse(node) in names and node not in measured]
+    return [
+        node
+        for name in names
+        for node in scope.names.mentions(name)
+        if not is_name(getattr(scope.names.path_to(node)[1], "func", node), "len")
+    ]
 
 
 def _has_one_element(scope: Scope, container: Container, literal: ast.expr) -> bool:
@@ -164,16 +165,10 @@ def _note_addition(container: Container, statement: ast.stmt, names: set[str]) -
 
 def _made(source: Source, scope: Scope, item: ast.expr) -> ast.expr:
     """Follow a variable to the call that made it, unless it is also put somewhere else."""
-    if not isinstance(item, ast.Name) or len(values := scope.values_of(item.id)) != 1:
+    if not isinstance(item, ast.Name) or len(values := scope.names.values_of(item.id)) != 1:
         return item
-    nodes = list(ast.walk(scope.node))
-    mentions = sum(is_name(node, item.id) for node in nodes)
-    initialised = sum(
-        isinstance(node, ast.Attribute)
-        and is_name(node.value, item.id)
-        and node.attr in ("weight", "bias")
-        for node in nodes
-    )
+    mentions = len(scope.names.mentions(item.id))
+    initialised = sum(len(scope.names.mentions(f"{item.id}.{each}")) for each in ("weight", "bias"))
     is_frozen = "requires_grad" in source.text_of(scope)
     return values[0] if mentions == 2 + initialised and not is_frozen else item
 

@@ -53,7 +53,7 @@ def _fault(source: Source, scope: Scope, owner: ast.expr, name: str) -> str | No
         is_stray = _is_module(source, scope, owner) and not _is_read(source, owner, name)
         return f"a module has no `{FLAG}`, so this only makes a new attribute" if is_stray else None
     has_flag = _is_parameter(source, scope, owner) or _is_module(source, scope, owner)
-    if not name or not has_flag or _is_read(source, None, name):
+    if not name or not has_flag or _is_read(source, owner, name):
         return None
     if name == f"{FLAG}_":
         return f"`{name}` is a method, which this replaces instead of calling it"
@@ -67,13 +67,9 @@ def _aliased(node: ast.expr) -> ast.expr:
     return node
 
 
-def _is_read(source: Source, owner: ast.expr | None, name: str) -> bool:
+def _is_read(source: Source, owner: ast.expr, name: str) -> bool:
     """An attribute that the program reads is a flag of its own."""
-    owners = rf"(\bself|{re.escape(ast.unparse(owner))})" if owner else ""
-    call = r"|\(" if name == f"{FLAG}_" else ""
-    return bool(
-        source.scopes_with(rf"{owners}\.{name}\b(?!\s*=[^=]{call})|attr\(.*[\"']{name}[\"']")
-    )
+    return source.syntax.names(source.syntax.tree).is_flag_read(name, ast.unparse(owner))
 
 
 def _is_parameter(source: Source, scope: Scope, node: ast.expr) -> bool:
@@ -116,7 +112,7 @@ def _holds_modules(source: Source, scope: Scope, node: ast.expr) -> bool:
 def _values(source: Source, scope: Scope, node: ast.expr) -> list[ast.expr]:
     """Return all that is assigned to a variable, or to an attribute of a class in this file."""
     if isinstance(node, ast.Name):
-        return scope.values_of(node.id)
+        return scope.names.values_of(node.id)
     if not isinstance(node, ast.Attribute):
         return []
     if is_name(node.value, "self"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from autograd_diagnosis.model.finding import Finding, Role, Span
 from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.source.names import Names, assignments
 
 from ..graph import Site
 from ..program import BLOCKS, Program
@@ -37,44 +38,23 @@ class Scope:
         """At any depth, but without those of nested functions and classes."""
         return list(statements_in(self.node))
 
-    def values_of(self, name: str) -> list[ast.expr]:
-        """Return what a variable is assigned. The list is empty if it is also bound otherwise."""
-        values = [value for target, value in self.assignments if is_name(target, name)]
-        return values if len(values) == self._bindings.count(name) else []
-
-    def loop_over(self, variable: ast.Name) -> ast.For | None:
-        """Return the innermost loop around a variable that gives it its value."""
-        for loop in reversed(self.statements):
-            if isinstance(loop, ast.For) and contains(loop, variable):
-                inside = [each for each in ast.walk(loop) if is_name(each, variable.id)]
-                stores = [each for each in inside if isinstance(getattr(each, "ctx", 0), ast.Store)]
-                if stores:
-                    return loop if len(stores) == 1 and stores[0] in ast.walk(loop.target) else None
-        return None
+    @functools.cached_property
+    def names(self) -> Names:
+        return Names(self.node)
 
     @functools.cached_property
     def assignments(self) -> list[tuple[ast.expr, ast.expr]]:
-        """The target and the value of each plain assignment."""
-        found: list[tuple[ast.expr, ast.expr]] = []
-        for statement in self.statements:
-            match statement:
-                case ast.Assign(targets=[target], value=value):
-                    found.append((target, value))
-                case ast.AnnAssign(target=target, value=ast.expr() as value):
-                    found.append((target, value))
-        return found
+        """The target and the value of each assignment."""
+        return [pair for statement in self.statements for pair in assignments(statement)]
 
-    @functools.cached_property
-    def _bindings(self) -> list[str]:
-        names = []
-        extended = [each.target for each in self.statements if isinstance(each, ast.AugAssign)]
-        for node in ast.walk(self.node):
-            match node:
-                case ast.Name() if node in extended:
-                    pass  # After `layers += more`, it is still the same list.
-                case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
-                    names.append(name)
-        return names
+    def loop_over(self, variable: ast.Name) -> ast.For | None:
+        """Return the innermost loop around a variable, if only that loop's target binds it."""
+        for loop in self.names.path_to(variable):
+            if isinstance(loop, ast.For):
+                bindings = self.names.bindings(variable.id)
+                if inside := [each for each in bindings if contains(loop, each)]:
+                    return loop if len(inside) == 1 and inside[0] in ast.walk(loop.target) else None
+        return None
 
 
 class Source:

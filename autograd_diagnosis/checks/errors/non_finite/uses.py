@@ -9,6 +9,7 @@ from autograd_diagnosis.checks.errors.non_finite.sinks import Sinks
 from autograd_diagnosis.checks.errors.non_finite.taint import Taint, Taints
 from autograd_diagnosis.source.flow import decides_a_branch
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.source.statements import FailingStatements
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor, is_inexact
@@ -101,7 +102,8 @@ class NonFiniteUses:
 
     def _is_guard(self, site: Site) -> bool:
         if site.key not in self._guards:
-            self._guards[site.key] = decides_a_branch(self._spans.locate(site))
+            stack = (locate(*frame) for frame in self._spans.user_frames(site))
+            self._guards[site.key] = decides_a_branch(*stack)
         return self._guards[site.key]
 
 

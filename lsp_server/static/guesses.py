@@ -7,6 +7,8 @@ import ast
 import re
 from collections.abc import Sequence
 
+from autograd_diagnosis.source.names import last_name
+
 _LABELS = r"label|target|(^|_)(gts?|true|truth)($|_)"
 _DATA = re.compile(
     rf"{_LABELS}|mask|length|time|reward|returns|advantage"
@@ -28,9 +30,7 @@ _ON_IN_TRAINING = re.compile(r"(is_)?train(ing)?", re.IGNORECASE)
 
 def name_of(node: ast.expr) -> str:
     """The last part of `self.export`, or of `is_exporting()`."""
-    node = node.func if type(node) is ast.Call else node
-    name: str = getattr(node, "id", None) or getattr(node, "attr", "")
-    return name
+    return last_name(node.func if type(node) is ast.Call else node)
 
 
 def is_data(parameter: str, is_first: bool) -> bool:
