@@ -1,61 +1,40 @@
-"""Changes to other code's state, all undone together."""
+"""Changes to other code's state, which can be undone in any order."""
 
+import functools
 import importlib.abc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
+
+__tracebackhide__ = True
 
 Function = Callable[..., Any]
+Wrap = Callable[[Function], Function]
 Context = Callable[[], AbstractContextManager[object]]
 _ABSENT = object()
 
 
 class Patches(ExitStack):
-    """Closing it undoes the changes, the last one first."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._in_place: list[tuple[Any, str, Any, Any]] = []
+    """Closing it undoes its changes, and leaves those of the program and of other `Patches`."""
 
     def set(self, owner: Any, name: str, value: Any) -> None:
-        own = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, value)
-        self._in_place.append((owner, name, value, own))
-        self.callback(lambda: _restore(*self._in_place.pop()))
+        self.callback(_Change.make(owner, name, value).undo)
 
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        ours = [each for each in self._in_place if vars(each[0]).get(each[1]) is each[2]]
-        for patch in ours:
-            _restore(*patch)
-        try:
-            yield
-        finally:
-            for owner, name, value, _ in ours:
-                setattr(owner, name, value)
+    def wrap(self, slot: tuple[Any, str] | None, wrap: Wrap, is_static: bool = False) -> None:
+        """Have calls of the function at an owner and a name, if there is one, go to `wrap(it)`.
 
-    def wrap(
-        self,
-        slot: tuple[Any, str] | None,
-        wrap: Callable[[Function], Function],
-        is_static: bool = False,
-    ) -> None:
-        """Replace the function at an owner and a name, where there is one, with `wrap(it)`."""
-        if slot is not None and (original := getattr(*slot, None)) is not None:
-            wrapper = wrap(original)
-            wrapper.__wrapped__ = original  # type: ignore[attr-defined]
-            owner, name = slot
-            if isinstance(owner, ModuleType):  # so that it can be pickled, by that name
-                wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
-            self.set(*slot, staticmethod(wrapper) if is_static else wrapper)
-
-    def undo(self, owner: Any, name: str) -> None:
-        for patch in self._in_place:
-            if patch[0] is owner and patch[1] == name:
-                _restore(*patch)
+        `wrap` is called again when another wrapper of the function comes or goes. A wrapper finds
+        the frame that called the function with `caller()`.
+        """
+        if slot is not None and getattr(*slot, None) is not None:
+            wrapped = _Wrapped.at(*slot, is_static)
+            wrapped.add(wrap)
+            self.callback(wrapped.remove, wrap)
 
     def when_imported(
         self, module: str, action: Callable[[], None], during: Context = nullcontext
@@ -69,11 +48,119 @@ class Patches(ExitStack):
         self.callback(watcher.retire)
 
 
-def _restore(owner: Any, name: str, ours: Any, own: Any) -> None:
-    if own is not _ABSENT:
-        setattr(owner, name, own)
-    elif vars(owner).get(name) is ours:
-        delattr(owner, name)
+def caller() -> FrameType | None:
+    """In a wrapper that `Patches.wrap` has made, return the frame that called the function."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals is not globals():
+        frame = frame.f_back
+    return frame and frame.f_back
+
+
+@contextmanager
+def lifted() -> Iterator[None]:
+    """Take all patches away for a while, other than those that the program has covered."""
+    changes = [each for each in reversed(_changes) if each.lift()]
+    try:
+        yield
+    finally:
+        for change in reversed(changes):
+            if change in _changes and _own(change.owner, change.name) is change.earlier:
+                setattr(change.owner, change.name, change.value)
+
+
+def _own(owner: Any, name: str) -> Any:
+    return vars(owner).get(name, _ABSENT)
+
+
+@dataclass(eq=False)
+class _Change:
+    """One attribute that we have set."""
+
+    owner: Any
+    name: str
+    value: Any
+    earlier: Any
+
+    @classmethod
+    def make(cls, owner: Any, name: str, value: Any) -> "_Change":
+        change = cls(owner, name, value, _own(owner, name))
+        setattr(owner, name, value)
+        _changes.append(change)
+        return change
+
+    def lift(self) -> bool:
+        """Put the earlier value back, unless someone has set another since. Say if it was done."""
+        if _own(self.owner, self.name) is not self.value:
+            return False
+        if self.earlier is _ABSENT:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.earlier)
+        return True
+
+    def undo(self) -> None:
+        position = _changes.index(self)
+        del _changes[position]
+        for later in _changes[position:]:
+            if (
+                later.owner is self.owner
+                and later.name == self.name
+                and later.earlier is self.value
+            ):
+                later.earlier = self.earlier
+                return
+        self.lift()
+
+
+class _Wrapped:
+    """A function, and all our wrappers of it.
+
+    The program only ever sees one stand-in, which calls the wrappers that there are at the time.
+    So a wrapper can go also where the program has kept the stand-in, or has wrapped it in turn.
+    """
+
+    def __init__(self, owner: Any, name: str, is_static: bool) -> None:
+        self._owner, self._name = owner, name
+        self._earlier = _own(owner, name)
+        self._original = self._outermost = getattr(owner, name)
+        self._wraps: list[Wrap] = []
+        self._change: _Change | None = None
+
+        @functools.wraps(self._original, updated=())
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            return self._outermost(*args, **kwargs)
+
+        if isinstance(owner, ModuleType):  # so that it can be pickled, by that name
+            stand_in.__module__, stand_in.__qualname__ = owner.__name__, name
+        self._stand_in = staticmethod(stand_in) if is_static else stand_in
+        for value in (self._earlier, self._stand_in):
+            _wrapped[id(owner), name, id(value)] = self
+
+    @classmethod
+    def at(cls, owner: Any, name: str, is_static: bool) -> "_Wrapped":
+        return _wrapped.get((id(owner), name, id(_own(owner, name)))) or cls(owner, name, is_static)
+
+    def add(self, wrap: Wrap) -> None:
+        self._outermost = wrap(self._outermost)
+        self._wraps.append(wrap)
+        if self._change is None:
+            self._change = _Change.make(self._owner, self._name, self._stand_in)
+            self._change.earlier = self._earlier  # The program may have put the stand-in back.
+
+    def remove(self, wrap: Wrap) -> None:
+        self._wraps.remove(wrap)
+        function = self._original
+        for each in self._wraps:
+            function = each(function)
+        self._outermost = function
+        if not self._wraps and self._change is not None:
+            self._change.undo()
+            self._change = None
+
+
+_changes: list[_Change] = []  # Those that are in force, the latest last.
+# By the owner, the name, and either the function or its stand-in.
+_wrapped: WeakValueDictionary[tuple[int, str, int], _Wrapped] = WeakValueDictionary()
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):

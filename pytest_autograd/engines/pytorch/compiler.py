@@ -1,20 +1,19 @@
 """Living beside `torch.compile`."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from pytest_autograd.engines.pytorch import private
-from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.run.patches import Function, Patches, caller, lifted
 
 __tracebackhide__ = True
 
 
 @functools.cache
-def _introduce_originals(patches: Patches) -> None:
+def _introduce_originals() -> None:
     """The compiler knows PyTorch's functions by identity, and must not learn our wrappers."""
-    with patches.lifted():
+    with lifted():
         private.fill_compiler_tables()
 
 
@@ -28,7 +27,7 @@ def watch_compiler(
     def deciding(original: Function) -> Function:
         def wrapper(callback: Any) -> Any:
             if callback:
-                call = sys._getframe(1)
+                call = caller()
                 if not private.needs_compiler(call) and runs_eagerly():
                     private.excuse_from_compiling(call)
                     return None
@@ -38,7 +37,7 @@ def watch_compiler(
         return wrapper
 
     def attach() -> None:
-        _introduce_originals(patches)
+        _introduce_originals()
         patches.wrap(private.compile_decision(), deciding)
 
-    patches.when_imported(private.COMPILER, attach, during=patches.lifted)
+    patches.when_imported(private.COMPILER, attach, during=lifted)

@@ -1,5 +1,6 @@
 """Works on the values of tensors where they are, so that only a few numbers leave a device."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,13 @@ import torch
 from autograd_diagnosis.trace.engine import Array
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import private
+
+# PyTorch only stores these, and has no kernels for them.
+_PACKED = {
+    dtype
+    for name, dtype in vars(torch).items()
+    if isinstance(dtype, torch.dtype) and re.fullmatch(r"bits.*|u?int[1-7]|float.*_x\d+", name)
+}
 
 
 class DeviceWorkspace(Workspace):
@@ -21,7 +29,7 @@ class DeviceWorkspace(Workspace):
         self._device = device
 
     def values(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().resolve_conj().resolve_neg().to(self._device)
+        return readable(tensor.detach()).to(self._device)
 
     def array(self, values: Any) -> torch.Tensor:
         if isinstance(values, torch.Tensor):
@@ -36,6 +44,15 @@ class DeviceWorkspace(Workspace):
             self.to_numpy(next(copies)) if isinstance(each, torch.Tensor) else np.asarray(each)
             for each in arrays
         ]
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a tensor whose values can be copied: for a packed dtype, the bits as integers."""
+    if tensor.is_quantized:
+        return tensor.int_repr()
+    if tensor.dtype in _PACKED:
+        return tensor.view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
+    return tensor.resolve_conj().resolve_neg()
 
 
 def is_capturing() -> bool:

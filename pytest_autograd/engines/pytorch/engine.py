@@ -17,7 +17,12 @@ from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.tables import NodeRecord
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import arrays, norms, private, release
-from pytest_autograd.engines.pytorch.device import DeviceWorkspace, default_generators, is_capturing
+from pytest_autograd.engines.pytorch.device import (
+    DeviceWorkspace,
+    default_generators,
+    is_capturing,
+    readable,
+)
 from pytest_autograd.engines.pytorch.transforms import plain
 
 _RECORD = "pytest_autograd"
@@ -44,7 +49,6 @@ class TorchEngine:
 
     def __init__(self) -> None:
         # These are bound here, as a method around each would cost more than the call itself.
-        self.unobserved = private.NoTorchFunction
         self.is_grad_enabled = torch.is_grad_enabled
         self.next_sequence_nr = private.next_sequence_nr
         self.sequence_nr = private.sequence_nr
@@ -52,6 +56,9 @@ class TorchEngine:
         self.saved = private.saved
         self.saved_as = private.saved_as
         self._turns = itertools.cycle(range(release.SPACING))
+
+    def unobserved(self) -> contextlib.AbstractContextManager[object]:
+        return _without_modes_and_autocast() if private.in_autocast() else private.NoTorchFunction()
 
     def is_distributed(self) -> bool:
         distributed = torch.distributed
@@ -94,10 +101,10 @@ class TorchEngine:
 
     def array(self, tensor: torch.Tensor) -> Array:
         with _unseen():
-            values = plain(tensor).detach().resolve_conj().resolve_neg()
+            values = readable(plain(tensor).detach())
             dtype = _WIDENED.get(values.dtype, values.dtype)
-            if values.is_floating_point() and values.element_size() < 4 and dtype != torch.float16:
-                dtype = torch.float32  # NumPy lacks these.
+            if dtype is torch.bfloat16:
+                dtype = torch.float32  # NumPy lacks it.
             # `numpy()` would make the user's storage unresizable, which DLPack does not.
             if values.is_cpu and values.dtype is dtype and values.numel() > _MAX_COPIED_ELEMENTS:
                 return np.from_dlpack(values)
@@ -180,6 +187,12 @@ class TorchExtras(Extras):
                 generator.manual_seed(generator.initial_seed())
             else:
                 generator.set_state(saved)
+
+
+@contextlib.contextmanager
+def _without_modes_and_autocast() -> Iterator[None]:
+    with private.NoTorchFunction(), private.NoAutocast():
+        yield
 
 
 @contextlib.contextmanager

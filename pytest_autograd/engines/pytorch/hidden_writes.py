@@ -112,7 +112,8 @@ class HiddenWrites:
 
     def install(self, patches: Patches) -> None:
         patches.wrap((torch, "from_numpy"), self._from_numpy)
-        patches.wrap((torch.Tensor, "numpy"), self._to_numpy)
+        self.numpy_patch = patches.enter_context(Patches())
+        self.numpy_patch.wrap((torch.Tensor, "numpy"), self._to_numpy)
         data: Any = torch.Tensor.data
         patches.set(torch.Tensor, "data", property(self._getter(data), self._setter(data)))
 
@@ -226,6 +227,8 @@ class HiddenWrites:
         if torch.compiler.is_compiling() or private.is_recording():
             return False
         caller = sys._getframe(1).f_back
+        if caller is not None and caller.f_globals.get("__name__") == Patches.__module__:
+            caller = caller.f_back
         return caller is None or caller.f_globals.get("__name__") != _GRADCHECK
 
     def _is_forward_thread(self) -> bool:

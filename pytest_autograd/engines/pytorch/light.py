@@ -28,7 +28,7 @@ from pytest_autograd.engines.pytorch.compiler import watch_compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
 from pytest_autograd.engines.pytorch.hidden_writes import Exposure, HiddenWrites
 from pytest_autograd.engines.pytorch.mode import stands_aside
-from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.run.patches import Function, Patches, caller
 
 __tracebackhide__ = True
 
@@ -115,7 +115,7 @@ class LightWatch(Adapter):
         self._writes, self._pending, self._steps = HiddenWrites(self.trace.engine), {}, _Steps()
         patches.wrap(private.RUN_BACKWARD, self._checking)
         # The compiler cannot trace a `numpy` method that is not PyTorch's own.
-        watch_compiler(patches, before_compiling=lambda: patches.undo(torch.Tensor, "numpy"))
+        watch_compiler(patches, before_compiling=lambda: self._writes.numpy_patch.close())
         patches.wrap(private.FORMAT_STACK, self._keeping_stacks)
         self._writes.install(patches)
         op_warnings.install(patches)
@@ -148,11 +148,7 @@ class LightWatch(Adapter):
         def format_stack() -> Any:
             if self._users_mode[0] or wants_real_stacks():
                 return original()
-            try:
-                frame = sys._getframe(1)
-            except ValueError:  # on a device's thread, no Python code may be above this
-                frame = None
-            return _Stack(self, capture("", frame))
+            return _Stack(self, capture("", caller()))
 
         return format_stack
 

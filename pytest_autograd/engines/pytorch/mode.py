@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from autograd_diagnosis.trace.adapter import Adapter
-from pytest_autograd.engines.pytorch import op_warnings, private, transforms
+from pytest_autograd.engines.pytorch import op_warnings, private, replaced, transforms
 from pytest_autograd.engines.pytorch.backward import WatchedHook
 
 __tracebackhide__ = True
@@ -50,6 +50,10 @@ _OPERATOR_NAMES = {name: name for name in _OPERATORS.split()} | {
 
 
 @functools.lru_cache(maxsize=4096)
+def _known_route(function: Any) -> tuple[str, str, bool]:
+    return *_route(function), replaced.is_pytorchs_own(function)
+
+
 def _route(function: Any) -> tuple[str, str]:
     name = getattr(function, "__name__", "call")
     if isinstance(function, private.OP_TYPES):
@@ -123,12 +127,14 @@ class Mode(TorchFunctionMode):
         adapter = self._adapter
         if is_compiling():
             return func(*args, **kwargs)
+        try:
+            route, name, is_own = _known_route(func)
+        except TypeError:  # a library's own callable, which cannot be hashed
+            route, name, is_own = _Route.PASS, "", False
+        if not is_own and (called := replaced.called_function(func, sys._getframe(1))) is not None:
+            func, (route, name) = called, _route(called)
         if type(func) is FunctionType:
             kwargs = _with_dropped_arguments(func, len(args), kwargs, sys._getframe(1))
-        try:
-            route, name = _route(func)
-        except TypeError:  # a library's own callable, which cannot be hashed
-            route, name = _Route.PASS, ""
         filters = warnings.filters
         if not filters or filters[0] is not op_warnings.FILTER:
             op_warnings.put_first(op_warnings.FILTER)

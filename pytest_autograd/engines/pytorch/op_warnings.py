@@ -15,10 +15,10 @@ from typing import Any
 from torch.overrides import handle_torch_function
 
 from autograd_diagnosis.source.user_code import is_our_machinery
-from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.run.patches import Function, Patches, caller
 
 _OUR_MODULES = re.compile(
-    r"(autograd_diagnosis\.trace|pytest_autograd\.engines)\.|torch\.overrides$"
+    r"(autograd_diagnosis\.trace|pytest_autograd\.(engines|run))\.|torch\.overrides$"
 )
 FILTER: Any = ("always", None, Warning, _OUR_MODULES, 0)
 
@@ -42,7 +42,7 @@ def _remove_filter() -> None:
 
 def _issuing_again(show: Function) -> Function:
     def wrapper(message: warnings.WarningMessage) -> None:
-        frame = _frame_without_ours(sys._getframe(1), message)
+        frame = _frame_without_ours(caller(), message)
         if frame is None:
             show(message)
             return

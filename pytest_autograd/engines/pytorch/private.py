@@ -45,6 +45,8 @@ dispatch_modes: Callable[[], int] = _find("_C._len_torch_dispatch_stack", _ISOLA
 function_modes: Callable[[], list[Any]] = _find(
     "overrides._get_current_function_mode_stack", "tracing beside your own function modes", list
 )
+NoAutocast = _find("_C._DisableAutocast", _ISOLATION, contextlib.nullcontext)
+in_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _ISOLATION, _never)
 set_grad_enabled: Callable[[bool], Any] = getattr(
     torch._C, "_set_grad_enabled", torch.set_grad_enabled
 )
@@ -110,6 +112,10 @@ default_store: Callable[[], Any] | None = (
     if torch.distributed.is_available()
     else None
 )
+_WRAPPERS = "running your own wrapper of a PyTorch function only once"
+TensorBase = _find("_C.TensorBase", _WRAPPERS, object)
+# Such a function as `max_pool2d` only chooses between two others, which hand over to a mode.
+CHOOSING_FUNCTIONS = _find("_jit_internal.boolean_dispatched", _WRAPPERS, ())
 _FX_STATE = vars(torch.fx.traceback)
 _is_compiling = torch.compiler.is_compiling
 COMPILER = "torch._dynamo"

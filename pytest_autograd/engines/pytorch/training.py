@@ -15,7 +15,7 @@ from autograd_diagnosis.trace.events import ParallelForward, Region
 from autograd_diagnosis.trace.steps import Step, parameters_of
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
-from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.run.patches import Function, Patches, caller
 
 __tracebackhide__ = True
 
@@ -82,7 +82,7 @@ class Training:
                 return original(block, kind, error, traceback)
             finally:
                 running = () if stands_aside() else self._steps.running
-                if running and running[-1].frame is sys._getframe(1):
+                if running and running[-1].frame is caller():
                     self._steps.running.pop().end(succeeded=error is None)
 
         return wrapper
