@@ -129,6 +129,9 @@ class BundledExtras(Extras):
 
     api = autograd_core
 
+    def set_version(self, tensor: Tensor, version: int) -> None:
+        tensor._counter.version = version
+
     def packed(self, node: Node) -> list[Tensor]:
         items = [each for each in node._saved or () if type(each) is SavedTensor]
         return [x._packed for x in items if x.data is None and isinstance(x._packed, Tensor)]

@@ -121,6 +121,9 @@ class Extras:
         ]
         return norms, [each.item() if hasattr(each, "item") else each for each in scalars]
 
+    def set_version(self, tensor: Tensor, version: int) -> None:
+        """Set a tensor's version counter back, once a write to it has been undone."""
+
     def random_state(self) -> dict[str, Tensor]:
         """Return the state of the default stream of each device that has started, by its name."""
         return {} if self.api is None else {"cpu": self.api.get_rng_state()}

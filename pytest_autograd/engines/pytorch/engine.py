@@ -176,6 +176,9 @@ class TorchExtras(Extras):
         with private.NoTorchDispatch():
             return norms.measure(gradients, scalars)
 
+    def set_version(self, tensor: torch.Tensor, version: int) -> None:
+        private.set_versions((tensor,), (version,))
+
     def random_state(self) -> dict[str, torch.Tensor]:
         return {name: each.get_state() for name, each in default_generators().items()}
 

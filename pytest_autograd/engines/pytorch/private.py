@@ -112,6 +112,9 @@ default_store: Callable[[], Any] | None = (
     if torch.distributed.is_available()
     else None
 )
+set_versions = _find(
+    "_C._autograd._unsafe_set_version_counter", "undoing a write of a second run", lambda *_: None
+)
 _WRAPPERS = "running your own wrapper of a PyTorch function only once"
 TensorBase = _find("_C.TensorBase", _WRAPPERS, object)
 # Such a function as `max_pool2d` only chooses between two others, which hand over to a mode.

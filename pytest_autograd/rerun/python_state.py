@@ -1,0 +1,139 @@
+"""Copies the Python state that a call may change, so that it can be put back.
+
+The copies are shallow: they say which objects each attribute, variable and container holds.
+"""
+
+import contextlib
+import functools
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+from autograd_diagnosis.trace.state import TraceState
+
+_MAX_OBJECTS = 200_000
+_MAX_SEARCHED_ITEMS = 10_000  # A longer container is copied, but its items are not searched.
+_ABSENT = object()
+
+
+class PythonState:
+    """The state of modules, and of the user's own objects and functions, that some roots lead to.
+
+    A library's objects, such as a logger or a queue, may be shared with other threads and are left
+    alone. The exception is a library that one of the roots is from, as a cache of keys is.
+    """
+
+    def __init__(self, state: TraceState, is_user_code: Callable[[str], bool]) -> None:
+        self.modules: list[Any] = []
+        self.tensors: list[Any] = []
+        self._extras = state.extras
+        self._tensor_type = state.engine.tensor_type
+        self._is_user_code = is_user_code
+        self._libraries: set[str] = set()
+        self._seen: dict[int, object] = {}
+        self._restorers: list[Callable[[], None]] = []
+
+    def add(self, roots: Iterable[object]) -> None:
+        """Copy what `roots` lead to, unless it has been copied already."""
+        waiting = deque(roots)
+        others = (each for each in waiting if not self._extras.is_module(each))
+        self._libraries |= {_package_of(each) for each in others}
+        self._libraries -= {"builtins", _package_of_type(self._tensor_type)}
+        while waiting and len(self._seen) < _MAX_OBJECTS:
+            value = waiting.popleft()
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value
+                members = self._copy(value)
+                waiting += members if len(members) <= _MAX_SEARCHED_ITEMS else ()
+
+    def restore(self) -> None:
+        for restore in self._restorers:
+            restore()
+
+    def _copy(self, value: Any) -> list[Any]:
+        """Note how to put one object back, and return the objects that it holds."""
+        kind = type(value)
+        if issubclass(kind, self._tensor_type):
+            self.tensors.append(value)
+            return []
+        if issubclass(kind, dict):
+            items = list(value.items())
+            self._restorers.append(functools.partial(_restore_dict, value, items))
+            return [member for _, member in items]
+        if issubclass(kind, list | set | deque):
+            self._restorers.append(functools.partial(_restore_items, value, list(value)))
+            return list(value)
+        if issubclass(kind, tuple):
+            return list(value)
+        if kind is MethodType:
+            return [value.__self__, value.__func__]
+        if kind is functools.partial:
+            return [value.func, value.args, value.keywords]
+        if kind is FunctionType:
+            return self._copy_variables(value)
+        if kind is CellType:
+            with contextlib.suppress(ValueError):  # It is empty.
+                contents = value.cell_contents
+                self._restorers.append(functools.partial(setattr, value, "cell_contents", contents))
+                return [contents]
+        return self._attributes(value)
+
+    def _copy_variables(self, function: FunctionType) -> list[Any]:
+        """A library's function is only searched for the function or the module that it wraps."""
+        cells = list(function.__closure__ or ())
+        if not self._is_user_code(function.__code__.co_filename):
+            with contextlib.suppress(ValueError):
+                return [each.cell_contents for each in cells if callable(each.cell_contents)]
+            return []
+        names = function.__globals__
+        used = {name: names[name] for name in _names_in(function.__code__) if name in names}
+        self._restorers.append(functools.partial(names.update, used))
+        return [*cells, *used.values(), function.__defaults__]
+
+    def _attributes(self, value: Any) -> list[Any]:
+        kind = type(value)
+        methods = [
+            member
+            for base in kind.__mro__
+            for member in vars(base).values()
+            if type(member) is FunctionType and self._is_user_code(member.__code__.co_filename)
+        ]
+        if self._extras.is_module(value):
+            self.modules.append(value)
+        elif not (methods or kind is SimpleNamespace or _package_of(value) in self._libraries):
+            return []
+        return [getattr(value, "__dict__", None), *methods]
+
+
+def _names_in(code: Any) -> set[str]:
+    inner = (each for each in code.co_consts if isinstance(each, type(code)))
+    return set(code.co_names).union(*map(_names_in, inner))
+
+
+def _package_of(value: object) -> str:
+    return _package_of_type(type(value))
+
+
+def _package_of_type(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _restore_dict(container: dict[Any, Any], items: list[tuple[Any, Any]]) -> None:
+    """It is never emptied on the way, as another thread may be reading it."""
+    for key in container.keys() - dict(items).keys():
+        del container[key]
+    for key, value in items:
+        if container.get(key, _ABSENT) is not value:
+            container[key] = value
+
+
+def _restore_items(container: Any, items: list[Any]) -> None:
+    if not _are_same(list(container), items):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(items)
