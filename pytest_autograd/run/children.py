@@ -1,7 +1,7 @@
 """Follows a program into its child processes, and gathers what is found there.
 
-Each child writes its findings to a file in a folder of the parent's. The child's own side is in
-`standalone/child.py`.
+Each child writes its findings to a file in a folder of the parent's. The child's own side is the
+`RunChild` function that the runner hands in.
 """
 
 import contextlib

@@ -191,6 +191,7 @@ def _wait_for_the_end(
         runner.settle(ending)
     threading._shutdown()  # type: ignore[attr-defined]
     if not has_failed and runner.is_in_own_process:
+        runner.settle(ending)  # An exit handler may end the process at once.
         # Python runs these next. The program's own may stop its workers, and after them
         # `multiprocessing` stops its managers and waits for the remaining children.
         atexit._run_exitfuncs()

@@ -60,6 +60,12 @@ def test_a_worker_that_is_stopped_at_exit_is_watched_to_its_end(project, stop):
     assert run.out.count("at exit") == 1
 
 
+def test_a_finding_is_kept_where_an_exit_handler_ends_the_process(project):
+    lines = "atexit.register(os._exit, 0); queue = multiprocessing.SimpleQueue(); queue.put(None)"
+    project.write("a.py", SERVED.format(f"{lines}; serve(queue)"))
+    assert project.script("a.py").causes == [("nan-gradient", 7)]
+
+
 def test_a_killed_child_and_a_bare_fork_are_named(project):
     lines = [
         "start_worker(); multiprocessing.active_children()[0].kill()",
