@@ -20,11 +20,10 @@ from autograd_diagnosis.output import text
 from autograd_diagnosis.output.files import cannot_write
 from autograd_diagnosis.output.github import annotations
 from autograd_diagnosis.output.report import Report, decode_finding
-from autograd_diagnosis.output.sarif import write_sarif
 from autograd_diagnosis.output.summary import cause_line, closing_line
 from pytest_autograd.plugin.failures import SECTION
 from pytest_autograd.plugin.options import Options
-from pytest_autograd.run.page_file import discard_page, write_page
+from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.store import Store
@@ -84,7 +83,7 @@ class Results:
         histories = [each for test in sorted(self._histories) for each in self._histories[test]]
         for file, write in (
             (self._options.report, self._write_report),
-            (self._options.sarif, write_sarif),
+            (self._options.sarif, save_sarif),
             (self._options.html, functools.partial(write_page, histories=histories)),
         ):
             if file is None:

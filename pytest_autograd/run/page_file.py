@@ -1,8 +1,8 @@
-"""The file of `--autograd-html`, which the ranks of a distributed run share."""
+"""The page and the SARIF file, which the ranks of a distributed run share."""
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,16 +11,31 @@ from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import cache, report
 from autograd_diagnosis.output.files import Format, discard, write_json, write_whole
+from autograd_diagnosis.output.sarif import write_sarif
 from pytest_autograd.run.ranks import locked, rank_and_world_size
 
 
 def write_page(
     file: Path, findings: Sequence[Finding], root: Path, histories: Sequence[History]
 ) -> None:
-    """A rank replaces its own part, and writes the page with the parts of all. Raises OSError."""
+    _write_shared(file, findings, root, histories, _render)
+
+
+def save_sarif(file: Path, findings: Sequence[Finding], root: Path) -> None:
+    _write_shared(file, findings, root, (), lambda to, found, root, _: write_sarif(to, found, root))
+
+
+def _write_shared(
+    file: Path,
+    findings: Sequence[Finding],
+    root: Path,
+    histories: Sequence[History],
+    write: Callable[[Path, Sequence[Finding], Path, Sequence[History]], None],
+) -> None:
+    """A rank replaces its own part, and writes the file with the parts of all. Raises OSError."""
     rank, world_size = rank_and_world_size()
     if rank is None:
-        _render(file, findings, root, histories)
+        write(file, findings, root, histories)
         return
     own = [replace(each, process=each.process or f"rank {rank}") for each in histories]
     part = report.encode_report(report.Report(list(findings)), root)
@@ -35,7 +50,7 @@ def write_page(
                 data = report.read_json(_part(file, root, each))
                 all_findings += report.decode_report(data, root, report.Report).findings
                 all_histories += map(decode_history, data["histories"])
-        _render(file, all_findings, root, all_histories)
+        write(file, all_findings, root, all_histories)
 
 
 def discard_page(file: Path, root: Path) -> None:

@@ -107,11 +107,14 @@ def test_a_healthy_task_of_srun_keeps_the_findings_of_a_failing_one(project):
     assert project.cached() == {"train.py (rank 1)": ["nan-forward"]}
 
 
-def test_ranks_of_pytest_share_the_report(project):
+def test_ranks_of_pytest_share_the_report_and_the_sarif_file(project):
     project.write("test_a.py", RANKED.format("PMI_RANK"))
     for rank in "10":
-        project.pytest("--autograd-report=r.json", PMI_RANK=rank, PMI_SIZE="2")
+        project.pytest(
+            "--autograd-report=r.json", "--autograd-sarif=s.json", PMI_RANK=rank, PMI_SIZE="2"
+        )
     assert '"rank": 1' in (project.folder / "r.json").read_text()
+    assert '"ruleId": "nan-forward"' in (project.folder / "s.json").read_text()
 
 
 @pytest.mark.parametrize(
