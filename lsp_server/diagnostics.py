@@ -10,7 +10,7 @@ from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.text import printable
 
-from .markers import Marker, Place, State
+from .markers import Marker, MarkerState, Place
 
 SOURCE = "autograd"
 _DEFAULT_LABELS = {
@@ -49,14 +49,14 @@ def of_cause(marker: Marker) -> types.Diagnostic:
         severity=_severity(marker),
         code=printable(marker.finding.kind),
         source=SOURCE,
-        related_information=_related(marker.others if marker.state is State.FOUND else []),
+        related_information=_related(marker.others if marker.state is MarkerState.FOUND else []),
     )
 
 
 def state_remark(marker: Marker) -> str:
-    if marker.state is State.EDITED:
+    if marker.state is MarkerState.EDITED:
         return "edited, and awaits a run"
-    if marker.state is State.IGNORED:
+    if marker.state is MarkerState.IGNORED:
         return (
             "ignored, but the code will still fail"
             if marker.fails_if_ignored
@@ -76,9 +76,9 @@ def label(place: Place) -> str:
 
 
 def _severity(marker: Marker) -> types.DiagnosticSeverity:
-    if marker.state is not State.FOUND:
+    if marker.state is not MarkerState.FOUND:
         return types.DiagnosticSeverity.Information
-    if marker.predicted or marker.finding.severity is Severity.WARNING:
+    if marker.is_static or marker.finding.severity is Severity.WARNING:
         return types.DiagnosticSeverity.Warning
     return types.DiagnosticSeverity.Error
 
@@ -87,7 +87,7 @@ def _of_other(marker: Marker, place: Place) -> types.Diagnostic:
     return types.Diagnostic(
         range=place.range,
         message=label(place),
-        # A hint has no row in a list of problems, where the cause's row lists this span already.
+        # Editors leave hints out of their list of problems, which has this span under its cause.
         severity=types.DiagnosticSeverity.Hint,
         code=printable(marker.finding.kind),
         source=SOURCE,

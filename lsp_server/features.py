@@ -14,7 +14,7 @@ from .fixes.actions import code_actions
 from .hover import explain
 from .lenses import graph_lenses, lenses
 from .markers import Marker, Place
-from .page import Page, page_of
+from .page import PageReply, page_of
 from .roots import root_above
 from .scripts import ScriptTarget
 from .server import Server
@@ -124,11 +124,11 @@ def code_lens(ls: Server, params: types.CodeLensParams) -> list[types.CodeLens]:
 
 
 async def code_action(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
-    # By line, since an editor that asks at the cursor seldom has it on the expression.
+    # Match by line, as the cursor is seldom exactly on the expression.
     first, last = params.range.start.line + 1, params.range.end.line + 1
     actions = []
     for marker in _caused_in(ls.markers, params.text_document.uri):
-        spans = [each.cause.span for each in (marker, *marker.twins)]
+        spans = [each.cause.span for each in (marker, *marker.static_markers)]
         if any(span.line <= last and first <= span.end_line for span in spans):
             actions += await asyncio.to_thread(code_actions, marker)
     return actions
@@ -162,7 +162,7 @@ def target(ls: Server, uri: str, scope: str, line: int) -> Target | None:
 
 
 def nearest(ls: Server, uri: str, line: int) -> Target | ScriptTarget | None:
-    """How to run what found the marker nearest to a line, be that a cause or another span."""
+    """How to run the test or script that found the marker nearest to a line."""
     path = path_of(uri)
     distances = [
         (min(abs(number - 1 - line) for number in (place.start[0], place.end[0])), found)
@@ -185,13 +185,13 @@ def script(ls: Server, uri: str) -> ScriptTarget:
     return {"cwd": str(folder), "program": str(file.relative_to(folder)), "args": []}
 
 
-def page(ls: Server, uri: str, line: int, character: int, kind: str) -> Page | None:
+def page(ls: Server, uri: str, line: int, character: int, kind: str) -> PageReply | None:
     """The page of the run's finding that is nearest to a position. An empty `kind` means any."""
     path = path_of(uri)
     distances = [
         ((abs(place.range.start.line - line), abs(place.range.start.character - character)), marker)
         for marker in ls.markers
-        if not marker.predicted and kind in ("", marker.finding.kind)
+        if not marker.is_static and kind in ("", marker.finding.kind)
         for place in ([marker.cause] if kind else marker.marked_places)
         if place.document.path == path
     ]

@@ -9,7 +9,7 @@ from autograd_diagnosis.output.cache import MAX_SOURCE_BYTES
 
 
 class Unreadable(Exception):
-    """The message says why."""
+    """A file cannot be read. The message says why."""
 
 
 class TooBig(Unreadable):
@@ -17,7 +17,7 @@ class TooBig(Unreadable):
 
 
 class Stamp(NamedTuple):
-    """Differs once a file has been written."""
+    """Identifies one version of a file on disk."""
 
     modified: int
     size: int
@@ -25,7 +25,7 @@ class Stamp(NamedTuple):
 
 
 def stamp(path: str) -> Stamp | None:
-    """None for anything but a plain file: reading a pipe or a device might never end."""
+    """Return None for anything but a regular file: reading a pipe might never end."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

@@ -20,7 +20,7 @@ _CODE = re.compile(r"(?<!`)`([^`]+)`(?!`)")
 
 
 def explain(marker: Marker, sources: Sources, shown: Place | None = None) -> str:
-    """`shown` is the place whose diagnostic the client puts in the same hover, if it does."""
+    """Return the hover's text. It leaves out `shown`, whose diagnostic the client shows too."""
     finding, is_repeated = marker.finding, shown is marker.cause
     heading = f"**{_escaped(f'{finding.severity}[{finding.kind}]')}**: {_prose(finding.message)}"
     blocks = [] if is_repeated else [heading]
@@ -52,7 +52,7 @@ def explain(marker: Marker, sources: Sources, shown: Place | None = None) -> str
         blocks.append(f"Found by {', '.join(names[:MAX_TESTS])}{more}.")
     elif marker.scripts:
         blocks.append(f"Found by {_code(marker.scripts[0].name)}.")
-    if finding.severity is Severity.WARNING and not marker.predicted:
+    if finding.severity is Severity.WARNING and not marker.is_static:
         blocks.append("A warning fails a run only in strict mode.")
     return "\n\n".join(blocks)
 

@@ -8,7 +8,7 @@ from pygls.uris import from_fs_path
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.text import printable
 
-from .markers import Marker, State
+from .markers import Marker, MarkerState
 from .targets import Test
 
 # A script has commands of its own, so that no client gives it to pytest.
@@ -28,7 +28,7 @@ def lenses(marker: Marker) -> Iterator[types.CodeLens]:
     target = finder.target()
     run, debug = _TEST_COMMANDS if isinstance(finder, Test) else _SCRIPT_COMMANDS
     name = printable(finder.name.partition("[")[0][:_MAX_NAME])
-    if marker.state is not State.FOUND:
+    if marker.state is not MarkerState.FOUND:
         yield lens(f"Awaits a run: run {name} again", run)
         return
     yield lens(f"Run {name} again", run)
@@ -37,7 +37,7 @@ def lenses(marker: Marker) -> Iterator[types.CodeLens]:
 
 
 def graph_lenses(marker: Marker) -> Iterator[types.CodeLens]:
-    if marker.finding.graph is not None and marker.state is State.FOUND:
+    if marker.finding.graph is not None and marker.state is MarkerState.FOUND:
         where = marker.cause.range
         uri = from_fs_path(marker.cause.document.path)
         arguments = [uri, where.start.line, where.start.character, str(marker.finding.kind)]

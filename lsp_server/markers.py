@@ -1,4 +1,4 @@
-"""A marker: a finding as it stands on the present text."""
+"""A marker is a finding, located in the current text of its file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,14 +10,14 @@ from autograd_diagnosis.model.finding import Finding, Frame, Span
 from autograd_diagnosis.model.kinds import RAISED_BY_THE_ENGINE
 
 from .files import real_path
-from .runs import Run
+from .runs import StoredRun
 from .scripts import Script, ScriptTarget
 from .sources import Document, Sources
 from .targets import Target, Test
 from .tracking import follow_line
 
 
-class State(Enum):
+class MarkerState(Enum):
     """What has become of a finding's cause since the run."""
 
     FOUND = auto()  # It is still the code that ran.
@@ -56,21 +56,21 @@ class Marker:
     finding: Finding  # the newest of those with this cause
     cause: Place
     others: list[Place]
-    run: Run
-    predicted: bool  # by reading the source
-    state: State = State.FOUND
+    run: StoredRun
+    is_static: bool  # It comes from the static check, not from a run.
+    state: MarkerState = MarkerState.FOUND
     tests: list[Test] = field(default_factory=list)
     scripts: list[Script] = field(default_factory=list)
-    twins: list["Marker"] = field(default_factory=list)  # the static check's, for the same cause
+    static_markers: list["Marker"] = field(default_factory=list)  # Those with the same cause.
 
     @property
     def marked_places(self) -> list[Place]:
-        has_others = self.state is State.FOUND and not self.predicted
+        has_others = self.state is MarkerState.FOUND and not self.is_static
         return [self.cause, *self.others] if has_others else [self.cause]
 
     @property
     def fails_if_ignored(self) -> bool:
-        return not self.predicted and self.finding.kind in RAISED_BY_THE_ENGINE
+        return not self.is_static and self.finding.kind in RAISED_BY_THE_ENGINE
 
     def finder(self) -> Test | Script | None:
         """Return the test that found it last, else the script, if that can be run again."""

@@ -21,7 +21,7 @@ class Destination(TypedDict):
     line: int
 
 
-class Page(TypedDict):
+class PageReply(TypedDict):
     """A document, with the destination of each "path:line" in it that still exists."""
 
     title: str
@@ -29,7 +29,7 @@ class Page(TypedDict):
     destinations: dict[str, Destination]
 
 
-def page_of(marker: Marker, sources: Sources) -> Page:
+def page_of(marker: Marker, sources: Sources) -> PageReply:
     finding, root = marker.finding, marker.run.root
     destinations: dict[str, Destination] = {}
     for frame in dict.fromkeys(_lines_in(finding)):

@@ -1,4 +1,4 @@
-"""Findings placed on the present text. One cause is one marker."""
+"""Locates findings in the current text, and merges those with one cause into one marker."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,8 @@ from autograd_diagnosis.model.finding import Finding, Role, Span
 from autograd_diagnosis.source.ignores import ignored_kinds
 
 from .fixes.applied import is_fixed_elsewhere
-from .markers import Marker, Place, State
-from .runs import Baseline, Run
+from .markers import Marker, MarkerState, Place
+from .runs import Baseline, StoredRun
 from .sources import Document, Sources
 from .targets import Test
 from .tracking import code_of, follow_span, line_in_place_of, outline
@@ -29,28 +29,28 @@ class _ByLine:
             yield from self._markers.get((place.document.path, line), ())
 
 
-def prediction(document: Document, findings: list[Finding]) -> Run:
+def prediction(document: Document, findings: list[Finding]) -> StoredRun:
     """The static check's findings, which follow later edits just as a run's do."""
     baselines = {document.path: Baseline(document.path, document.text)}
-    return Run(Path(document.path).parent, findings, baselines)
+    return StoredRun(Path(document.path).parent, findings, baselines)
 
 
 def place_markers(
-    newest_first: Iterable[Run], predictions: Iterable[Run], sources: Sources
+    newest_first: Iterable[StoredRun], predictions: Iterable[StoredRun], sources: Sources
 ) -> list[Marker]:
     observed = _observed(newest_first, sources)
-    found = _ByLine(marker for marker in observed if marker.state is State.FOUND)
+    found = _ByLine(marker for marker in observed if marker.state is MarkerState.FOUND)
     # A run since the edit has already found the fault again.
     markers = [
         marker
         for marker in observed
-        if marker.state is State.FOUND
+        if marker.state is MarkerState.FOUND
         or not any(_is_same_kind(marker, each) for each in found.at(marker.cause))
     ]
     for run in predictions:
-        for marker in _markers(run, sources, predicted=True):
+        for marker in _markers(run, sources, is_static=True):
             if same := _with_the_same_cause(marker, found):
-                same.twins.append(marker)
+                same.static_markers.append(marker)
                 if not any(_overlap(marker.cause, each) for each in same.marked_places):
                     same.others.append(marker.cause)
             else:
@@ -58,12 +58,12 @@ def place_markers(
     return markers
 
 
-def _observed(newest_first: Iterable[Run], sources: Sources) -> list[Marker]:
+def _observed(newest_first: Iterable[StoredRun], sources: Sources) -> list[Marker]:
     by_cause: dict[object, Marker] = {}
     for run in newest_first:
         if run.script and run.script.path and not sources.exists(run.script.path):
             continue
-        for marker in _markers(run, sources, predicted=False):
+        for marker in _markers(run, sources, is_static=False):
             test = Test(run.root, marker.finding.test) if marker.finding.test else None
             if test and not _exists(test, run, sources):
                 continue
@@ -77,10 +77,10 @@ def _observed(newest_first: Iterable[Run], sources: Sources) -> list[Marker]:
     return list(by_cause.values())
 
 
-def _markers(run: Run, sources: Sources, predicted: bool) -> Iterator[Marker]:
+def _markers(run: StoredRun, sources: Sources, is_static: bool) -> Iterator[Marker]:
     def texts(span: Span) -> tuple[str, Document] | None:
         baseline = run.baselines[span.path]
-        document = sources.buffers.get(baseline.path) if predicted else sources.get(baseline.path)
+        document = sources.buffers.get(baseline.path) if is_static else sources.get(baseline.path)
         return (baseline.text, document) if document and baseline.text is not None else None
 
     def place(span: Span) -> Place | None:
@@ -94,22 +94,22 @@ def _markers(run: Run, sources: Sources, predicted: bool) -> Iterator[Marker]:
         then, document = known
         others = [place(span) for span in finding.spans if span.role is not Role.CAUSE]
         if cause := place(finding.cause):
-            state = State.FOUND if predicted else _state(finding, cause, then)
-        elif predicted or finding.cause.end_line > len(outline(then).lines):
+            state = MarkerState.FOUND if is_static else _state(finding, cause, then)
+        elif is_static or finding.cause.end_line > len(outline(then).lines):
             continue
         else:
-            cause, state = _in_place_of(finding.cause, then, document), State.EDITED
-        yield Marker(finding, cause, list(filter(None, others)), run, predicted, state)
+            cause, state = _in_place_of(finding.cause, then, document), MarkerState.EDITED
+        yield Marker(finding, cause, list(filter(None, others)), run, is_static, state)
 
 
-def _state(finding: Finding, cause: Place, then: str) -> State:
+def _state(finding: Finding, cause: Place, then: str) -> MarkerState:
     document = cause.document
     if document.text == then:
-        return State.FOUND
+        return MarkerState.FOUND
     if finding.kind in ignored_kinds(document.lines[line - 1] for line in cause.lines)[0]:
-        return State.IGNORED
+        return MarkerState.IGNORED
     is_fixed = is_fixed_elsewhere(finding, then, document.text, cause.span.line)
-    return State.EDITED if is_fixed else State.FOUND
+    return MarkerState.EDITED if is_fixed else MarkerState.FOUND
 
 
 def _in_place_of(span: Span, then: str, document: Document) -> Place:
@@ -120,11 +120,11 @@ def _in_place_of(span: Span, then: str, document: Document) -> Place:
     return Place(document, moved)
 
 
-def _with_the_same_cause(predicted: Marker, found: _ByLine) -> Marker | None:
+def _with_the_same_cause(is_static: Marker, found: _ByLine) -> Marker | None:
     """A run may blame another line of the same fault, as the step for a missing `zero_grad()`."""
-    steps = (place for place in predicted.others if place.span.role is Role.STEP)
-    at_steps = (each for step in steps for each in found.at(step) if _is_same_kind(predicted, each))
-    return next(found.at(predicted.cause), None) or next(at_steps, None)
+    steps = (place for place in is_static.others if place.span.role is Role.STEP)
+    at_steps = (each for step in steps for each in found.at(step) if _is_same_kind(is_static, each))
+    return next(found.at(is_static.cause), None) or next(at_steps, None)
 
 
 def _is_same_kind(one: Marker, other: Marker) -> bool:
@@ -136,7 +136,7 @@ def _overlap(one: Place, other: Place) -> bool:
     return is_same_file and one.start[0] <= other.end[0] and other.start[0] <= one.end[0]
 
 
-def _exists(test: Test, run: Run, sources: Sources) -> bool:
+def _exists(test: Test, run: StoredRun, sources: Sources) -> bool:
     baseline = run.baselines[test.path]
     document = sources.get(baseline.path)
     return document is not None and test.exists(baseline.text, document.text)

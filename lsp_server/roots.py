@@ -1,4 +1,4 @@
-"""The folders that hold a `.autograd_cache/`, or soon may."""
+"""Finds the folders that have a `.autograd_cache/`, or may get one when tests run."""
 
 import collections
 import contextlib
@@ -25,7 +25,7 @@ def find_roots(folders: Iterable[str], open_files: Iterable[Path]) -> set[Path]:
 
 
 def root_above(folder: Path) -> Path | None:
-    """The nearest folder, from `folder` upwards, that has a file where pytest looks for one."""
+    """The nearest folder, from `folder` upwards, that has a pytest configuration file."""
     marks = _ROOT_MARKS - {FOLDER}
     for candidate in (folder, *folder.parents):
         if any(os.path.isfile(candidate / mark) for mark in marks):

@@ -25,7 +25,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     """What one test or script found."""
 
     root: Path
@@ -34,13 +34,15 @@ class Run:
     script: Script | None = None
 
 
-class Runs:
+class StoredRuns:
     """The entries of every known cache."""
 
     def __init__(self) -> None:
-        self.newest_first: list[Run] = []
+        self.newest_first: list[StoredRun] = []
         self._caches: list[Cache] = []
-        self._read: dict[Path, tuple[Stamp, Run | str]] = {}  # a string says why it is unreadable
+        self._read: dict[
+            Path, tuple[Stamp, StoredRun | str]
+        ] = {}  # a string says why it is unreadable
 
     def refresh(self, roots: Iterable[Path]) -> tuple[bool, list[str]]:
         """Tell whether anything changed, and give a message for what has become unreadable."""
@@ -55,7 +57,7 @@ class Runs:
         if self._read == before:
             return False, []
         by_age = sorted(self._read.values(), key=lambda read: read[0], reverse=True)
-        self.newest_first = [run for _, run in by_age if isinstance(run, Run)]
+        self.newest_first = [run for _, run in by_age if isinstance(run, StoredRun)]
         return True, self._complaints(told={run for _, run in before.values() if type(run) is str})
 
     def clear(self) -> None:
@@ -64,7 +66,9 @@ class Runs:
             for file in cache.files():
                 file.unlink(missing_ok=True)
 
-    def _update(self, cache: Cache, file: Path, known: tuple[Stamp, Run | str] | None) -> None:
+    def _update(
+        self, cache: Cache, file: Path, known: tuple[Stamp, StoredRun | str] | None
+    ) -> None:
         file_stamp = stamp(str(file))
         if file_stamp is None:
             return
@@ -81,7 +85,7 @@ class Runs:
             self._read[file] = file_stamp, str(error)
 
     def _complaints(self, told: set[str]) -> list[str]:
-        # A newer release makes every entry unreadable for one reason: that is one message.
+        # Entries from a newer release all fail for the same reason, so show it only once.
         files = {why: file for file, (_, why) in self._read.items() if isinstance(why, str)}
         return [
             f"Cannot read the findings in {file}: {why}."
@@ -90,7 +94,7 @@ class Runs:
         ]
 
 
-def _read_run(cache: Cache, file: Path, written: Stamp) -> Run:
+def _read_run(cache: Cache, file: Path, written: Stamp) -> StoredRun:
     entry = cache.read(file)
     copies = {real_path(path): copy for path, copy in entry.sources.items()}
     paths = {span.path for finding in entry.findings for span in finding.spans}
@@ -103,7 +107,7 @@ def _read_run(cache: Cache, file: Path, written: Stamp) -> Run:
         baselines[path] = Baseline(real, text or _text_as_of(real, written))
     is_of_tests = any(finding.test for finding in entry.findings)
     script = None if is_of_tests else Script.of(entry, cache.root)
-    return Run(cache.root, entry.findings, baselines, script)
+    return StoredRun(cache.root, entry.findings, baselines, script)
 
 
 def _text_as_of(path: str, moment: Stamp | None) -> str | None:
@@ -116,7 +120,7 @@ def _text_as_of(path: str, moment: Stamp | None) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _shared_text(path: str, version: Stamp) -> str | None:
-    """Hundreds of entries may name one source."""
+    """Keep one copy of a file's text, as hundreds of entries may refer to it."""
     try:
         return read_source(path)
     except Unreadable:

@@ -21,13 +21,13 @@ from .lenses import lenses
 from .markers import Marker
 from .placing import place_markers, prediction
 from .roots import find_roots
-from .runs import Run, Runs
+from .runs import StoredRun, StoredRuns
 from .sources import Document, Sources
 from .static.worker import Worker
 
 POLL_SECONDS = 0.2
 SEARCH_SECONDS = 0.5
-# In a large workspace, rest this many times as long as the last poll or search took.
+# In a large workspace, wait this many times as long as the last poll or search took.
 _POLL_REST, _SEARCH_REST = 10, 50
 
 
@@ -36,9 +36,9 @@ class Server(LanguageServer):
 
     def __init__(self) -> None:
         version = importlib.metadata.version("pytest-autograd")
-        # Whole texts: pygls applies a partial edit wrongly after a form feed.
+        # Ask for whole texts: pygls applies a partial edit wrongly after a form feed.
         super().__init__("autograd-lsp", version, types.TextDocumentSyncKind.Full)
-        self.runs = Runs()
+        self.runs = StoredRuns()
         self.hover_shows_diagnostics = False  # whether the client puts them above our hover
         self.client_shows_graphs = False  # It has the command that the graph's lens calls.
         self.reported_roots: set[Path] = set()  # by the client's file watching
@@ -48,7 +48,7 @@ class Server(LanguageServer):
         self._check_now = asyncio.Event()
         self._worker = Worker()
         self._unchecked: dict[str, None] = {}  # paths, in the order of their edits
-        self._predictions: dict[str, Run] = {}
+        self._predictions: dict[str, StoredRun] = {}
         self._skipped: set[str] = set()
         self._markers: list[Marker] | None = None
         self._is_published = False
@@ -171,7 +171,7 @@ class Server(LanguageServer):
             self._skipped.add(document.path)
             findings = []
         except Unreadable:
-            return  # half typed: the last markers stay, and follow the edits
+            return  # The code does not parse yet. Keep the last markers.
         if document.path in self.sources.buffers:
             self._predictions[document.path] = prediction(document, findings)
             self._outdate()

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
+from autograd_diagnosis.source.names import FunctionNode
 from autograd_diagnosis.source.syntax import parse
 
 from .tracking import outline
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SET_UP = re.compile(r"^(pytest|sys|os|warnings|logging|globals\(\))\.|seed$|\.set_\w+$")
 
 
@@ -38,7 +38,7 @@ class Test:
         return self.node_id.partition("::")[2] or self.node_id
 
     def exists(self, then: str | None, now: str) -> bool:
-        """Judge by its file's text at the time of the run, where that is known, and now."""
+        """Compare the file's text now with its text at the time of the run, if that is known."""
         names = tuple(self.node_id.partition("[")[0].split("::")[1:])
         if then is not None:
             # An inherited or imported test was never defined here, but its class may have been.
@@ -74,7 +74,7 @@ def has_tests(path: Path, text: str) -> bool:
     functions = [
         node
         for node in (*body, *(member for each in classes for member in each.body))
-        if isinstance(node, _Function) and node.name.startswith("test") and node.name != "test"
+        if isinstance(node, FunctionNode) and node.name.startswith("test") and node.name != "test"
     ]
     if is_named_for_tests:  # Its tests may also be imported, inherited or named by a setting.
         return bool(functions) or not any(map(_does_work, body))
@@ -90,7 +90,7 @@ def _is_test_class(node: ast.ClassDef) -> bool:
 
 
 def _does_work(statement: ast.stmt) -> bool:
-    """Tell whether a statement at the top level may be a script's work, and not mere set-up."""
+    """Tell whether a top-level statement looks like a script's main code, not like set-up."""
     match statement:
         case ast.For() | ast.While() | ast.With():
             return True
@@ -109,7 +109,7 @@ def test_at(text: str, line: int) -> list[str]:
     names = []
     body = syntax.tree.body if syntax else []
     while found := next((node for node in body if _spans(node, line)), None):
-        if not isinstance(found, ast.ClassDef | _Function):
+        if not isinstance(found, ast.ClassDef | FunctionNode):
             break
         names.append(found.name)
         body = found.body if isinstance(found, ast.ClassDef) else []

@@ -16,13 +16,13 @@ _BEFORE_COMMENT = re.compile(r"""((?:[^#'"]|'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+
 
 
 def code_of(line: str) -> str:
-    """Return a line without a comment after its code, since that is no edit to what runs."""
+    """Return a line without its trailing comment, so that editing that does not count."""
     found = _BEFORE_COMMENT.match(line) if "#" in line else None
     return (found[1].rstrip() if found else "") or line.rstrip()
 
 
 class Outline:
-    """The functions and classes of a file. Found by indentation, so it may be half typed."""
+    """The functions and classes of a file, found by indentation so that it need not parse."""
 
     def __init__(self, text: str) -> None:
         self.lines = [code_of(line) for line in split_lines(text)]
@@ -100,7 +100,7 @@ def follow_line(line: int, then: str, now: str) -> int | None:
     moved = _unchanged_lines(old.code, new.code).get(line)
     if moved is None:
         return None
-    # A diff cannot tell a line from its twin in another function. A mere rename is fine.
+    # A diff may match an equal line in another function. Accept that only after a rename.
     is_now = new.definition_above(moved)
     if was != is_now and (was in new.definitions or is_now in old.definitions):
         return None

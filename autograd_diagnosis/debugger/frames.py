@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.debugger.variables import readable
 from autograd_diagnosis.model.errors import AutogradError, traceback_entries
-from autograd_diagnosis.source.sites import Scope
+from autograd_diagnosis.source.sites import Variables
 from autograd_diagnosis.source.spans import Spans, positions
 
 MAX_FRAMES = 100  # each costs a level of Python's own stack
@@ -22,7 +22,7 @@ class _Frame(NamedTuple):
 
     code: CodeType
     offset: int
-    scope: Scope
+    scope: Variables
 
 
 def raised_in_forward_stack(diagnosis: Diagnosis, spans: Spans) -> AutogradError:

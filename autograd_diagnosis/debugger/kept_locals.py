@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from types import FrameType
 
-from autograd_diagnosis.source.sites import Locals, Scope
+from autograd_diagnosis.source.sites import Locals, Variables
 
 MAX_KEPT = 20_000
 MAX_BACKWARD_PASSES = 16
@@ -26,7 +26,7 @@ class KeptLocals:
         self._freed_before: list[Locals] = []
 
     def snapshot(self, frame: FrameType | None, depth: int) -> Locals:
-        scopes: list[Scope | None] = []
+        scopes: list[Variables | None] = []
         while frame is not None and len(scopes) < depth:
             is_wanted = self._is_user_code(frame.f_code.co_filename)
             scopes.append((frame.f_globals, dict(frame.f_locals)) if is_wanted else None)

@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Any
 
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.source.sites import Scope, Site
+from autograd_diagnosis.source.sites import Site, Variables
 
 
 class Stack:
@@ -13,7 +13,7 @@ class Stack:
 
     def __init__(self, site: Site) -> None:
         self.site = site
-        self.scopes: list[Scope | None] = site.locals.scopes if site.locals else []
+        self.scopes: list[Variables | None] = site.locals.scopes if site.locals else []
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Whether a file still says what ran. People go on editing while a model trains."""
+"""Detects that a file was edited after it was loaded, as happens while a model trains."""
 
 import ast
 import dis

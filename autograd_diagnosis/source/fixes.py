@@ -1,4 +1,4 @@
-"""Rewrites of an in-place write that are mechanical."""
+"""Automatic rewrites of an in-place write."""
 
 import ast
 import itertools
@@ -22,11 +22,11 @@ _OPERATORS: dict[type[ast.operator], str] = {
     ast.BitXor: "^",
 }
 # Dropping the underscore from these gives no method, or one that means something else.
-_NO_TWIN = {
+_NO_OUT_OF_PLACE_FORM = {
     *("copy_", "fill_", "zero_", "fill_diagonal_", "set_", "resize_", "resize_as_", "apply_"),
     *("uniform_", "normal_", "random_", "bernoulli_", "exponential_", "geometric_", "cauchy_"),
     *("log_normal_", "requires_grad_", "share_memory_", "map_"),
-    # These keep the dtype, where their twins give booleans.
+    # These keep the dtype, where the out-of-place forms give booleans.
     *("eq_", "ne_", "gt_", "ge_", "lt_", "le_", "not_equal_", "greater_", "greater_equal_"),
     *("less_", "less_equal_", "logical_and_", "logical_or_", "logical_xor_", "logical_not_"),
 }
@@ -46,7 +46,7 @@ class Rewrite:
     start: Position
     end: Position
     text: str
-    rebinds: str = ""  # the name that gets the new tensor; its other aliases keep the old values
+    rebinds: str = ""  # The variable that gets a new tensor. Its aliases keep the old values.
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class WriteStatement:
 
     statement: ast.stmt
     operands: list[ast.expr]
-    base: str  # the source of what the written tensor is indexed from, such as `self.h`
-    is_tensor: bool  # else `base` may be a list of tensors
+    base: str  # The tensor that is indexed and written, as source text such as `self.h`.
+    is_tensor: bool  # If False, `base` may be a list of tensors.
 
     @property
     def reads(self) -> list[ast.expr]:
@@ -74,7 +74,9 @@ def out_of_place(syntax: Syntax, start: Position, end: Position) -> Rewrite | No
         case [
             ast.Expr(),
             ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method) as func) as call,
-        ] if _has_twin(method) and name not in syntax.imported_names:  # as in `torch.relu_(x)`
+        ] if (
+            _has_out_of_place_form(method) and name not in syntax.imported_names
+        ):  # as in `torch.relu_(x)`
             arguments = syntax.between(syntax.end(func), syntax.end(call))
             text = f"{name} = {name}.{method[:-1]}{arguments}"
             return Rewrite(syntax.start(call), syntax.end(call), text, name)
@@ -178,7 +180,7 @@ def _without_detach(node: ast.expr) -> ast.expr:
 
 
 def _is_written(read: ast.expr, operands: list[ast.expr]) -> bool:
-    """Tell whether an operand may write to the read, a write that a copy would take instead."""
+    """Tell whether an operand may write to `read`. After a clone, that write would be lost."""
     for call in (node for operand in operands for node in ast.walk(operand)):
         if isinstance(call, ast.Call) and read in ast.walk(call):
             has_flag = any(keyword.arg in ("inplace", "out") for keyword in call.keywords)
@@ -201,5 +203,5 @@ def _is_in_place(method: str) -> bool:
     return method.endswith("_") and not method.startswith("_")
 
 
-def _has_twin(method: str) -> bool:
-    return _is_in_place(method) and method not in _NO_TWIN
+def _has_out_of_place_form(method: str) -> bool:
+    return _is_in_place(method) and method not in _NO_OUT_OF_PLACE_FORM

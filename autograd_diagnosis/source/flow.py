@@ -4,7 +4,7 @@ import ast
 from collections.abc import Container
 from enum import Enum, auto
 
-from autograd_diagnosis.source.names import Function, Names, assignments, last_name
+from autograd_diagnosis.source.names import FunctionNode, Names, assignments, last_name
 from autograd_diagnosis.source.spans import Location
 
 _OUTPUTS = {"print", "debug", "info", "warning", "log", "write", "add_scalar", "set_postfix"}
@@ -60,7 +60,7 @@ def fate(location: Location, pure_calls: Container[ast.AST | None]) -> tuple[Fat
                 result = Fate.RETURNED
             case _, [(ast.Name(id=name), _)] if name[0] != "_" and name not in names.nonlocals:
                 for read in names.reads_after(each, name):
-                    if any(isinstance(node, Function) for node in names.path_to(read)):
+                    if any(isinstance(node, FunctionNode) for node in names.path_to(read)):
                         return Fate.UNKNOWN, location
                     if (reader := names.statement_of(read)) not in reached:
                         reached.append(reader)

@@ -11,7 +11,7 @@ IGNORE = re.compile(r"#\s*autograd\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 
 
 def ignored_kinds(lines: Iterable[str]) -> tuple[set[Kind], list[str]]:
-    """The kinds that comments on a span's lines tolerate, and a message for each wrong name."""
+    """Return the kinds that comments on these lines ignore, and a message for each unknown kind."""
     kinds: set[Kind] = set()
     mistakes = []
     for comment in _comments(lines):

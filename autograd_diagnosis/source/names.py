@@ -4,8 +4,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-_RUNS_LATER = Function | ast.Lambda | ast.GeneratorExp
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+_RUNS_LATER = FunctionNode | ast.Lambda | ast.GeneratorExp
 
 
 class Names:

@@ -1,4 +1,4 @@
-"""Looks through the source for a statement that made no event, such as a list's `append`."""
+"""Searches the source for a statement that the trace cannot see, such as a list's `append`."""
 
 import ast
 import linecache

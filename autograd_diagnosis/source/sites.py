@@ -10,14 +10,14 @@ from typing import Any
 # A stack ends below the files of whatever runs the user's code, such as pytest.
 RUNNER_FILES: set[str] = set()
 
-Scope = tuple[dict[str, Any], dict[str, Any]]  # A frame's globals and locals.
+Variables = tuple[dict[str, Any], dict[str, Any]]  # A frame's globals and locals.
 
 
 @dataclass(eq=False)
 class Locals:
     """What a debugger stop shows of a call site. It is kept in debug mode only."""
 
-    scopes: list[Scope | None] = field(default_factory=list)  # One a frame, innermost first.
+    scopes: list[Variables | None] = field(default_factory=list)  # One a frame, innermost first.
     values: dict[str, Any] = field(default_factory=dict)  # Such as `node` and `grad_outputs`.
 
     def release(self) -> None:

@@ -24,7 +24,7 @@ from autograd_diagnosis.source.user_code import (
     package_of,
 )
 
-_DISPATCH = "handle_torch_function"  # Its caller is only the op itself, which hands over to us.
+_DISPATCH = "handle_torch_function"  # The engine's op calls this to hand over to our mode.
 # These frames of an engine only pass a call on.
 _PLUMBING = {
     *("__call__", "_call_impl", "_wrapped_call_impl", "inner", _DISPATCH),
@@ -130,7 +130,7 @@ class Spans:
         return relative_path(path, self.root)
 
     def locate(self, site: Site) -> Location:
-        """The innermost frame of the user's code; for want of one, the innermost that is shown."""
+        """Return the innermost frame of the user's code, or else the innermost library frame."""
         frames = self.user_frames(site) or self._shown_frames(site) or list(site.frames())
         return locate(*frames[0]) if frames else Location("<unknown>", "", (1, 1), (1, 1), _Lines())
 
@@ -142,7 +142,7 @@ class Spans:
         return [frame for frame in site.frames() if self.is_user_code(frame[0].co_filename)]
 
     def is_direct(self, site: Site) -> bool:
-        """Whether the user's code called the op itself, not a module or an optimizer that did."""
+        """Whether the user's code called the op directly, not through a module or an optimizer."""
         for code, _ in self._shown_frames(site):
             if self.is_user_code(code.co_filename):
                 return True

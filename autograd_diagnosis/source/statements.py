@@ -1,4 +1,4 @@
-"""The statements at which a test failed: one in each frame of the user's code that it unwound."""
+"""The statements at which a program failed: one for each frame of the user's code."""
 
 import ast
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Statement(NamedTuple):
 
 
 class FailingStatements:
-    """The code that decided that the program fails."""
+    """The statements of the user's code that an exception passed through."""
 
     def __init__(self, spans: Spans, error: BaseException) -> None:
         self._spans = spans

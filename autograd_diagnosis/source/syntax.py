@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 
-from autograd_diagnosis.source.names import Function, Names
+from autograd_diagnosis.source.names import FunctionNode, Names
 
 Position = tuple[int, int]
 Located = ast.expr | ast.stmt | ast.keyword
@@ -44,7 +44,7 @@ class Syntax:
 
     def scope_of(self, path: Sequence[ast.AST]) -> ast.AST:
         """Return the innermost function in a result of `enclosing`, or else the whole file."""
-        return next((node for node in reversed(path) if isinstance(node, Function)), self.tree)
+        return next((node for node in reversed(path) if isinstance(node, FunctionNode)), self.tree)
 
     def start(self, node: Located) -> Position:
         return node.lineno, code_point_column(self.lines[node.lineno - 1], node.col_offset)

@@ -14,7 +14,7 @@ _OUR_PACKAGES = [
     INSTALLED_IN / name
     for name in ("autograd_core", "autograd_diagnosis", "pytest_autograd", "lsp_server")
 ]
-# Of our own frames, only these say something about the user's program.
+# Frames in these folders are shown in stacks, like those of `torch.nn`.
 _OUR_LIBRARY = [_ENGINE / "nn", _ENGINE / "optim", _ENGINE / "utils"]
 _ENGINES = {"torch", "autograd_core"}
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
@@ -33,7 +33,7 @@ class UserCode:
         self._known: dict[str, bool] = {}
 
     def add(self, file: str) -> None:
-        """A test or script is the user's wherever it is installed."""
+        """Count a file as the user's code, even if it is in an installed package."""
         self._known[file] = True
 
     def __call__(self, file: str) -> bool:

@@ -1,4 +1,4 @@
-"""Quick fixes: the rewrites that keep every value, and the ignore comment."""
+"""Quick fixes: rewrites that do not change what the code computes, and the ignore comment."""
 
 import ast
 import contextlib
@@ -24,7 +24,7 @@ from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.syntax import Syntax, parse, split_lines
 
 from .. import diagnostics
-from ..markers import Marker, Place, State
+from ..markers import Marker, MarkerState, Place
 from ..static.ops import FACTORIES, OPS
 from .aliases import Aliases
 from .layers import NodePath, calls_in_place_layer, calls_of, is_class, maker_of
@@ -60,9 +60,13 @@ def code_actions(marker: Marker) -> list[types.CodeAction]:
 
 
 def fixes(marker: Marker) -> list[Fix]:
-    if marker.state is not State.FOUND:
+    if marker.state is not MarkerState.FOUND:
         return []
-    found = [_given_fix(each, marker.cause) for each in (marker, *marker.twins) if each.finding.fix]
+    found = [
+        _given_fix(each, marker.cause)
+        for each in (marker, *marker.static_markers)
+        if each.finding.fix
+    ]
     kind = marker.finding.kind
     if (
         not found
@@ -75,7 +79,7 @@ def fixes(marker: Marker) -> list[Fix]:
 
 
 def _given_fix(marker: Marker, offered_at: Place) -> Fix | None:
-    """The finding's own fix replaces the whole span, which must be as it ran, comments included."""
+    """Offer the finding's own fix, unless its lines were edited since the run."""
     cause, ran = marker.cause, marker.finding.cause
     then = split_lines(marker.run.baselines[ran.path].text or "")[ran.line - 1 : ran.end_line - 1]
     if then != cause.document.lines[cause.span.line - 1 : cause.span.end_line - 1]:
@@ -112,7 +116,7 @@ def _change_to(rewrite: Rewrite) -> str:
 def _copy_reads(
     syntax: Syntax, path: NodePath, write: WriteStatement, marker: Marker
 ) -> Fix | None:
-    """A statement that reads what it writes would save a copy that was made before it, too."""
+    """Clone the operands of a statement that reads the tensor which it overwrites."""
     rewrite = copy_reads(syntax, marker.cause.start, marker.cause.end)
     if rewrite is None or calls_in_place_layer(syntax, write.statement):
         return None
@@ -136,11 +140,11 @@ def _is_saved_by(statement: ast.stmt, marker: Marker) -> bool:
 def _rebinding(title: str, rewrite: Rewrite, syntax: Syntax, path: NodePath) -> Fix | None:
     name = rewrite.rebinds
     aliases = Aliases(syntax, path, ast.Name(name))
-    return _fix(title, rewrite, aliases.is_callers) if aliases.can_rebind(name) else None
+    return _fix(title, rewrite, aliases.belongs_to_caller) if aliases.can_rebind(name) else None
 
 
-def _fix(title: str, rewrite: Rewrite, is_callers: bool) -> Fix:
-    if is_callers:
+def _fix(title: str, rewrite: Rewrite, belongs_to_caller: bool) -> Fix:
+    if belongs_to_caller:
         return Fix(f"{title}, which leaves the caller's tensor unchanged", rewrite)
     return Fix(title, rewrite, preferred=True)
 
@@ -193,17 +197,17 @@ def _keyword_fix(syntax: Syntax, path: NodePath) -> Fix | None:
     calls = calls_of(syntax, path) if is_class(call.func) else [path]
     if calls is None:
         return None
-    is_callers = False
+    belongs_to_caller = False
     for each in calls:
         match each[-2:]:
             case [parent, ast.Call(args=[written, *_])] if not isinstance(parent, ast.Expr):
                 aliases = Aliases(syntax, each, written)
                 if not aliases.can_leave_unwritten():
                     return None
-                is_callers |= aliases.is_callers
+                belongs_to_caller |= aliases.belongs_to_caller
             case _:
                 return None
-    return _fix(f"Change to `inplace=False` on line {rewrite.start[0]}", rewrite, is_callers)
+    return _fix(f"Change to `inplace=False` on line {rewrite.start[0]}", rewrite, belongs_to_caller)
 
 
 def _ignore(marker: Marker) -> Fix | None:

@@ -6,18 +6,18 @@ Making a write out of place changes what every other name for that tensor holds.
 import ast
 from collections.abc import Iterator
 
-from autograd_diagnosis.source.names import Function, end_of, start_of
+from autograd_diagnosis.source.names import FunctionNode, end_of, start_of
 from autograd_diagnosis.source.syntax import Syntax
 
 from ..static.ops import NO_GRAD
-from .holders import OUTSIDE, Holders, Tensors
+from .holders import OUTSIDE, Holders, TensorSet
 from .layers import NodePath, in_place_names
 
 _Located = ast.expr | ast.stmt
 
 
 class Aliases:
-    """What may hold the tensor `written`, at the write that `path` leads to."""
+    """The variables that may refer to the tensor `written`, at the write that `path` ends in."""
 
     def __init__(self, syntax: Syntax, path: NodePath, written: ast.expr) -> None:
         self._path = path
@@ -27,7 +27,7 @@ class Aliases:
         located = (node for node in ast.walk(scope) if isinstance(node, _Located))
         self._nodes = sorted((node for node in located if node is not scope), key=start_of)
         self._loops = [node for node in path if isinstance(node, ast.For | ast.While)]
-        signature = ast.walk(scope.args) if isinstance(scope, Function) else ()
+        signature = ast.walk(scope.args) if isinstance(scope, FunctionNode) else ()
         parameters = [node for node in signature if isinstance(node, ast.arg)]
         on_the_way = {
             statement
@@ -38,7 +38,7 @@ class Aliases:
             for statement in statements
         }
         layers = in_place_names(syntax.tree)
-        self.is_callers = False
+        self.belongs_to_caller = False
         self._holders: set[str] = set()
         self._is_operand = False
         for history in self._histories():
@@ -46,14 +46,14 @@ class Aliases:
             for node in history:
                 holders.follow(node, surely_runs=node in on_the_way)
             tensors = holders.shared_with(written)
-            self.is_callers |= not tensors.isdisjoint(parameters)
+            self.belongs_to_caller |= not tensors.isdisjoint(parameters)
             self._holders |= holders.holding(tensors)
-            self._is_operand |= self._waits_for_the_write(holders, tensors)
+            self._is_operand |= self._is_earlier_operand(holders, tensors)
 
     def can_rebind(self, name: str) -> bool:
-        """Whether giving the name a new tensor, in place of the write, keeps every value."""
-        # An argument that is not read again was written for the caller's sake.
-        is_wanted = not self.is_callers or self._is_read_later(name)
+        """Whether `name = new_tensor`, in place of the write, leaves all other values the same."""
+        # If a function writes to its argument and never reads it, the write is for the caller.
+        is_wanted = not self.belongs_to_caller or self._is_read_later(name)
         return is_wanted and self._is_unseen_by(self._holders - {name})
 
     def can_leave_unwritten(self) -> bool:
@@ -70,7 +70,7 @@ class Aliases:
         return not any(self._is_read_later(name) for name in names)
 
     def _histories(self) -> Iterator[list[_Located]]:
-        """What has run before the write: the first time, and in each loop's next round."""
+        """Yield the code that runs before the write: the first time, and in later loop rounds."""
         write = start_of(self._statement)
         first = self._between((0, 0), write)
         # A loop that has ended may have handed a tensor on from name to name.
@@ -85,7 +85,7 @@ class Aliases:
             yield first + a_round
             yield first + a_round * 2
 
-    def _waits_for_the_write(self, holders: Holders, tensors: Tensors) -> bool:
+    def _is_earlier_operand(self, holders: Holders, tensors: TensorSet) -> bool:
         """In `x + act(x)`, the first `x` is read only after `act` has written to it."""
         inside = self._path[self._path.index(self._statement) :]
         operands = (
@@ -99,7 +99,7 @@ class Aliases:
         return any(holders.shared_with(owner) & tensors for owner in owners)
 
     def _is_update(self) -> bool:
-        """A write under `no_grad` updates a parameter or a buffer, which a new tensor is not."""
+        """A write under `no_grad` updates a parameter or a buffer, so it must stay in place."""
         contexts: list[ast.expr] = []
         for node in self._path:
             contexts += getattr(node, "decorator_list", [])

@@ -1,4 +1,4 @@
-"""Whether a fix has been made that leaves the marked lines as they were."""
+"""Detects a fix that was made on another line than the marked one."""
 
 import ast
 import contextlib

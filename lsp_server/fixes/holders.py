@@ -8,7 +8,7 @@ from autograd_diagnosis.source.names import last_name
 from ..static.ops import MAY_SHARE_MEMORY
 from .layers import is_class, is_in_place
 
-# The holder of a tensor that outlives the function: an attribute, a global, a loop's element.
+# Stands for any holder outside the function: an attribute, a global, a loop's iterable.
 OUTSIDE = "<outside>"
 _SHARING_METHODS = {*MAY_SHARE_MEMORY, "copy", "get", "items", "pop", "setdefault", "values"}
 _SHARING_FUNCTIONS = {
@@ -18,12 +18,12 @@ _SHARING_FUNCTIONS = {
 }
 _KEEP_NOTHING = {"backward", "print"}
 
-Tensors = frozenset[object]  # each is known by the parameter or the assignment that made it
-_NONE: Tensors = frozenset()
+TensorSet = frozenset[object]  # Each is identified by the parameter or assignment that made it.
+_NONE: TensorSet = frozenset()
 
 
 class Holders:
-    """Is given the function's nodes in the order in which they run."""
+    """Tracks which tensors each name holds. Call `follow` on each node, in running order."""
 
     def __init__(
         self, parameters: Iterable[ast.arg], outer: Collection[str], layers: Collection[str]
@@ -34,7 +34,7 @@ class Holders:
         self._outer = outer
         self._layers = layers
 
-    def holding(self, tensors: Tensors) -> set[str]:
+    def holding(self, tensors: TensorSet) -> set[str]:
         names = {name for name, held in self._holds.items() if held & tensors}
         return names if names.isdisjoint(self._outer) else names | {OUTSIDE}
 
@@ -62,7 +62,7 @@ class Holders:
                 if last_name(callee) not in _KEEP_NOTHING and not self._writes(call):
                     self._put_in(getattr(callee, "value", callee), self._given_to(call))
 
-    def shared_with(self, value: ast.expr) -> Tensors:
+    def shared_with(self, value: ast.expr) -> TensorSet:
         """The existing tensors whose memory `value` may share."""
         match value:
             case ast.Name(id=name):
@@ -94,7 +94,7 @@ class Holders:
                 return self.shared_with(item)
         return _NONE
 
-    def _returned_by(self, call: ast.Call) -> Tensors:
+    def _returned_by(self, call: ast.Call) -> TensorSet:
         callee, name = call.func, last_name(call.func)
         writes = self._writes(call)
         match callee:
@@ -115,14 +115,14 @@ class Holders:
         is_layer = ast.unparse(call.func) in self._layers
         return is_layer or is_in_place(call) or last_name(call.func).endswith("_")
 
-    def _given_to(self, call: ast.Call) -> Tensors:
+    def _given_to(self, call: ast.Call) -> TensorSet:
         given = self._shared_with_any([*call.args, *(each.value for each in call.keywords)])
         return given if last_name(call.func) != "getattr" else given | {OUTSIDE}
 
-    def _shared_with_any(self, values: Iterable[ast.expr]) -> Tensors:
+    def _shared_with_any(self, values: Iterable[ast.expr]) -> TensorSet:
         return _NONE.union(*map(self.shared_with, values))
 
-    def _bind(self, target: ast.expr, tensors: Tensors, replaces: bool) -> None:
+    def _bind(self, target: ast.expr, tensors: TensorSet, replaces: bool) -> None:
         match target:
             case ast.Name(id=name):
                 before = _NONE if replaces else self._holds.get(name, _NONE)
@@ -137,8 +137,8 @@ class Holders:
             case ast.Subscript(value=holder):
                 self._put_in(holder, tensors)
 
-    def _put_in(self, holder: ast.expr, tensors: Tensors) -> None:
-        """Whatever holds the collection now holds these too, and a caller's outlives the call."""
+    def _put_in(self, holder: ast.expr, tensors: TensorSet) -> None:
+        """Add tensors to a collection. If that is an argument, the caller can reach them too."""
         collections = self.shared_with(holder)
         names = self.holding(collections) if collections else {OUTSIDE}
         if any(isinstance(each, ast.arg) for each in collections):
@@ -147,5 +147,5 @@ class Holders:
             self._holds[name] |= tensors
 
 
-def _new_tensor() -> Tensors:
+def _new_tensor() -> TensorSet:
     return frozenset([object()])

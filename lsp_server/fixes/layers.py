@@ -40,19 +40,19 @@ def maker_of(syntax: Syntax, call: NodePath, module: str) -> NodePath | None:
     makers = [
         each for each in _makers(syntax, _class_around(syntax, call)) if _kept(each) == callee
     ]
-    if not makers:  # it is deeper in, and a run gives its class: "trunk.2: Dropout"
+    if not makers:  # It is a nested layer. The run gave its class: "trunk.2: Dropout".
         makers = list(_makers(syntax, syntax.tree, module.rpartition(": ")[2]))
     return makers[0] if len(makers) == 1 else None
 
 
 def calls_of(syntax: Syntax, layer: NodePath) -> list[NodePath] | None:
-    """The calls whose argument the layer overwrites. None where some of them are out of sight."""
+    """The calls whose argument the layer overwrites, or None if not all can be found."""
     calls: list[NodePath] = []
     pending, names = [layer], set()
     while pending:
         mention = pending.pop()
         at = max(index for index, node in enumerate(mention) if isinstance(node, ast.stmt))
-        if called := _as_callee(mention):
+        if called := _call_that_runs(mention):
             calls.append(called)
         elif not _follows_another_layer(syntax, mention, mention[at]):
             name = _kept(mention[: at + 2])
@@ -67,8 +67,8 @@ def calls_of(syntax: Syntax, layer: NodePath) -> list[NodePath] | None:
     return calls
 
 
-def _as_callee(mention: NodePath) -> NodePath | None:
-    """The call that runs the layer first: of itself, or of the Sequential that it opens."""
+def _call_that_runs(mention: NodePath) -> NodePath | None:
+    """The call of the layer itself, or of a `Sequential` in which it is the first layer."""
     for index in range(len(mention) - 1, 0, -1):
         if getattr(mention[index - 1], "func", None) is mention[index]:
             opens = not any(map(_makes_a_new_tensor, _before(mention[index], mention[-1])))
@@ -77,7 +77,7 @@ def _as_callee(mention: NodePath) -> NodePath | None:
 
 
 def _follows_another_layer(syntax: Syntax, mention: NodePath, statement: ast.AST) -> bool:
-    """Then its input is a tensor that no one else holds."""
+    """If another layer comes first, nothing else refers to this layer's input."""
     scope = statement
     if isinstance(statement, ast.Expr | ast.AugAssign):  # it is added to a list of layers
         scope = syntax.scope_of(mention)

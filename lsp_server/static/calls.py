@@ -7,7 +7,7 @@ from . import modules
 from .graph import Flow, Node, Storage, Tape
 from .guesses import has_no_weights_to_learn
 from .program import Program
-from .tensors import Tensors
+from .tensors import TensorOps
 from .values import (
     FALSE,
     NONE,
@@ -42,7 +42,7 @@ class Calls:
         """`enter` reads the body of one of the file's own functions, and gives its result."""
         self.program = program
         self.tape = tape
-        self.tensors = Tensors(tape)
+        self.tensors = TensorOps(tape)
         self.errors_expected = False
         self._enter = enter
 
@@ -91,7 +91,7 @@ class Calls:
                 return modules.call_layer(self.tensors, callee, arguments.get(0, "input"), site)
             case Function():
                 return self._enter(callee, arguments)
-            case Instance() if not self.program.is_silent(callee.definition):
+            case Instance() if not self.program.is_not_recorded(callee.definition):
                 forward = self.program.method(callee.definition, "forward")
                 if forward and not self.program.method(callee.definition, "__call__"):
                     return self._enter(Function(forward, callee), arguments)
@@ -108,7 +108,7 @@ class Calls:
     def method(self, owner: Value, name: str, arguments: Arguments, site: ast.Call) -> Value:
         if type(owner) is Tensor:
             if name == "backward":
-                # `accelerator.backward(loss)` is given its root, where a tensor is its own.
+                # `accelerator.backward(loss)` takes the loss as its argument.
                 self._backward(Group([owner, arguments.get(0)]), arguments, retain_position=1)
                 return NONE
             if result := self.tensors.method(owner, name, arguments, site):
@@ -128,7 +128,7 @@ class Calls:
         return unknown(Flow.NONE if type(owner) is Tensor and not owner.node.flow else Flow.UNKNOWN)
 
     def derived(self, arguments: Arguments) -> Tensor:
-        """Something new, through which the gradient reaches every argument."""
+        """Return a new value that passes the gradient on to every argument."""
         return Tensor(Storage(self.tape.node(nodes_in(arguments.everything())), is_tensor=False))
 
     def _module_method(

@@ -1,4 +1,4 @@
-"""Source text in, findings out."""
+"""The static check: finds faults in source text, without running it."""
 
 import ast
 import gc
@@ -11,7 +11,7 @@ from autograd_diagnosis.source.syntax import Syntax
 
 from ..files import TooBig, Unreadable, check_size
 from .graph import Conflict
-from .memory import Memory
+from .memory import CleanFunctions
 from .program import Program
 from .silent import silent_faults
 from .statements import Reader
@@ -19,14 +19,14 @@ from .statements import Reader
 _TOO_DEEP = "it is nested too deeply"
 
 
-def check_source(text: str, path: str, memory: Memory | None = None) -> list[Finding]:
+def check_source(text: str, path: str, memory: CleanFunctions | None = None) -> list[Finding]:
     """Raises Unreadable, or its subclass TooBig. `memory` saves time, and changes no result."""
     check_size(len(text.encode(errors="replace")))
     was_collecting = gc.isenabled()
-    gc.disable()  # or it searches the growing tree for garbage, again and again
+    gc.disable()  # Otherwise the collector scans the growing syntax tree again and again.
     try:
         program = Program(_parse(text))
-        conflicts = _conflicts(program, memory or Memory())
+        conflicts = _conflicts(program, memory or CleanFunctions())
         findings = [_finding(conflict, program, path) for conflict in conflicts]
         findings += silent_faults(program, path)
     except (RecursionError, MemoryError):
@@ -56,7 +56,7 @@ def _parse(text: str) -> Syntax:
         raise Unreadable(f"it is not valid Python ({error})") from None
 
 
-def _conflicts(program: Program, memory: Memory) -> list[Conflict]:
+def _conflicts(program: Program, memory: CleanFunctions) -> list[Conflict]:
     if not program.uses_autograd:
         return []
     conflicts = Reader(program).read_top_level()

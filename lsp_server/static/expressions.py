@@ -30,7 +30,7 @@ from .values import (
     unknown,
 )
 
-# Longer lists are summed up, so that one which doubles on each line stays small.
+# Longer lists are merged into one item, so that one which doubles on each line stays small.
 _MAX_ITEMS = 200
 
 
@@ -69,13 +69,13 @@ class Expressions:
         return truth_in_training(test)
 
     def arms(self, test: ast.expr) -> list[Arm]:
-        """For where the test holds, and for where it does not."""
+        """Return the two sides of a branch: where the test is true, and where it is false."""
         if type(test) is ast.UnaryOp and type(test.op) is ast.Not:
             return self.arms(test.operand)[::-1]
         return self.cases(test, self._question(test), 2)
 
     def cases(self, test: ast.expr, question: object, count: int) -> list[Arm]:
-        # A test of a loop's index, or of a literal argument, has an answer that is not seen here.
+        # A test on a loop's index or a literal argument may always go one way. We can't tell which.
         is_free = not any(_is_literal(self.names.get(name)) for name in variables_in(test))
         saves_count = is_free and not self.loop_depth
         return [Arm(question, side, saves_count, is_free) for side in range(count)]
@@ -83,7 +83,7 @@ class Expressions:
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(id=name):
-                self.names[name] = _summed_up(value)
+                self.names[name] = _merged_if_long(value)
             case ast.Attribute():
                 self.set_attribute(self.value(target.value), target.attr, value)
             case ast.Subscript():
@@ -190,7 +190,7 @@ class Expressions:
     def _list_method(self, name: str, group: Group, method: str, argument: Value) -> Value:
         if method in ("append", "extend"):
             added = [argument] if method == "append" else _spread(argument)
-            self.names[name] = _summed_up(Group([*group.items, *added], indexed=False))
+            self.names[name] = _merged_if_long(Group([*group.items, *added], indexed=False))
         elif method in ("requires_grad_", "detach_"):  # of each parameter, in a loop over them
             self.calls.set_requires_grad(group, argument)
         elif method in ("clear", "insert", "pop", "remove", "reverse", "sort"):
@@ -323,7 +323,7 @@ def _spread(collection: Value) -> Sequence[Value]:
     return collection.items if type(collection) is Group else [part_of(collection)]
 
 
-def _summed_up(value: Value) -> Value:
+def _merged_if_long(value: Value) -> Value:
     if type(value) is Group and len(value.items) > _MAX_ITEMS:
         return Group([part_of(value)], indexed=False)
     return value

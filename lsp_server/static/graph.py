@@ -1,16 +1,16 @@
-"""A model of autograd for code that is read, not run: what is saved, written and reached."""
+"""Simulates autograd on source code: what is saved, what is written, what backward reaches."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-Site = ast.expr | ast.stmt
+SyntaxNode = ast.expr | ast.stmt
 _MAX_JOIN_DEPTH = 6
 
 
 class Flow(IntEnum):
-    """How plainly the code shows that a value needs a gradient."""
+    """How sure we are that a value needs a gradient."""
 
     NONE = 0
     UNKNOWN = 1  # an argument of a plain function
@@ -24,8 +24,8 @@ class Arm:
 
     test: object  # equal for branches that test the same thing
     side: int
-    saves_count: bool = True  # outside it
-    writes_count: bool = True  # against what was saved outside it
+    saves_count: bool = True  # Its saves can conflict with writes after the branch.
+    writes_count: bool = True  # Its writes can conflict with saves outside the branch.
     excluded: bool = False  # the code now being read cannot have come through it
 
 
@@ -53,8 +53,8 @@ class Storage:
 
 
 @dataclass(frozen=True, slots=True)
-class Write:
-    site: Site
+class InPlaceOp:
+    site: SyntaxNode
     guard: Guard
     aliased_in: Guard  # the arms that made the written name stand for the saved tensor
     by_optimizer: bool
@@ -62,25 +62,25 @@ class Write:
 
 @dataclass(eq=False, slots=True)
 class Save:
-    site: Site
+    site: SyntaxNode
     op: str
     what: str  # "output", "input" or "weights"
     needed_by: Node
     guard: Guard
-    writes: list[Write] = field(default_factory=list)
+    writes: list[InPlaceOp] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Conflict:
     save: Save
-    write: Write
+    write: InPlaceOp
 
 
 class Tape:
     def __init__(self) -> None:
         self.guard: Guard = ()
         self.grad_enabled = True
-        self.conflicts: dict[Site, Conflict] = {}
+        self.conflicts: dict[SyntaxNode, Conflict] = {}
         self.write_count = 0
         self._has_stale_saves = False
 
@@ -91,27 +91,27 @@ class Tape:
         return Node(max([at_least, *(parent.flow for parent in live)]), live)
 
     def save(
-        self, node: Node, storage: Storage, needed_by: Node, site: Site, op: str, what: str
+        self, node: Node, storage: Storage, needed_by: Node, site: SyntaxNode, op: str, what: str
     ) -> None:
         if self.grad_enabled and needed_by.flow:
             save = Save(site, op, what, needed_by, self.guard)
             node.saves = [*node.saves, save]
             storage.saves.append(save)
 
-    def write(self, storage: Storage, site: Site, by_optimizer: bool = False) -> None:
+    def write(self, storage: Storage, site: SyntaxNode, by_optimizer: bool = False) -> None:
         self.write_count += 1
         if not by_optimizer and not (self.grad_enabled and storage.is_tensor):
             return
         for save, aliased_in in _saves_hit(storage, self.guard, _MAX_JOIN_DEPTH):
             # Only the first write on a path is the cause.
             if not any(_leads_to(earlier.guard, self.guard) for earlier in save.writes):
-                save.writes.append(Write(site, self.guard, aliased_in, by_optimizer))
+                save.writes.append(InPlaceOp(site, self.guard, aliased_in, by_optimizer))
                 self._has_stale_saves = True
         if not self.guard:
             storage.saves.clear()
 
     def returned(self, roots: Sequence[Node], is_loss: bool = False) -> None:
-        """What a `forward` returns may reach a backward, and a loss is made for one."""
+        """Assume that backward is called on the result of a `forward` or a loss function."""
         if not self._has_stale_saves:
             return
         nodes = _ancestors(roots)
@@ -186,7 +186,7 @@ def _saves_hit(storage: Storage, guard: Guard, depth: int) -> list[tuple[Save, G
 
 
 def _ancestors(roots: Iterable[Node]) -> dict[Node, None]:
-    """As a dict, for its order."""
+    """Return them as a dict, which keeps their order."""
     seen: dict[Node, None] = {}
     pending = list(roots)
     while pending:

@@ -1,6 +1,6 @@
-"""What a name suggests, where the code shows nothing else.
+"""Guesses from names, such as that `labels` needs no gradient, where the code does not show it.
 
-Most guesses are of why no gradient flows, so a wrong one costs a marker and no false alarm.
+Most of the guesses say that no gradient flows, so a wrong one causes a miss, not a false alarm.
 """
 
 import ast
@@ -20,7 +20,7 @@ _LOSS_FUNCTION = re.compile(r"training_step|(\w*_)?(loss|criterion)(_fn|_func|_f
 _NOT_FOR_TRAINING = re.compile(r"(^|_)(eval\w*|val|valid\w*|test|plot|print|report)_")
 _FIXED_CALLABLE = re.compile(r"teacher|frozen|transforms?$|augment|preprocess|(^|_)(ema|target)")
 _FREEZES = re.compile(r"freeze|requires_grad")
-# Whoever turns on a flag named `inplace` has thought about it.
+# Code under a flag named `inplace` is taken to be deliberate.
 _OFF_IN_TRAINING = re.compile(
     r"in_?place|infer|export|deploy|^(is_)?(eval|test|val|valid|predict)(uate|ation|ing)?(_mode)?$",
     re.IGNORECASE,

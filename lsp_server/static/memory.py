@@ -1,19 +1,19 @@
 """What the last check found clean, so that an edit costs only the functions that it can affect."""
 
-from .program import Entry, Program
+from .program import EntryPoint, Program
 from .values import Class, Function, Imported, Value
 
 _Key = tuple[str, int]  # the text of an entry's outermost definition, and its line in that
 
 
-class Memory:
-    """Goes by text alone, so it holds for any file."""
+class CleanFunctions:
+    """The functions that had no conflict. They are keyed by text, so any file can share this."""
 
     def __init__(self) -> None:
         self._meanings: dict[str, str] = {}
         self._clean: set[_Key] = set()
 
-    def to_read(self, program: Program) -> list[Entry]:
+    def to_read(self, program: Program) -> list[EntryPoint]:
         """The entries that may have a conflict. Call `found_clean` for each that has none."""
         meanings = {name: _meaning(program, value) for name, value in program.names.items()}
         changed = {name for name, _ in meanings.items() ^ self._meanings.items()}
@@ -25,7 +25,7 @@ class Memory:
         self._meanings, self._clean = meanings, clean
         return [entry for entry, key in keys.items() if key not in clean]
 
-    def found_clean(self, program: Program, entry: Entry) -> None:
+    def found_clean(self, program: Program, entry: EntryPoint) -> None:
         self._clean.add(_key(program, entry))
 
 
@@ -34,7 +34,7 @@ def _meaning(program: Program, value: Value) -> str:
     return value.name if isinstance(value, Imported) else program.text(value.definition)
 
 
-def _key(program: Program, entry: Entry) -> _Key:
+def _key(program: Program, entry: EntryPoint) -> _Key:
     return program.text(entry.outermost), entry.definition.lineno - entry.outermost.lineno
 
 

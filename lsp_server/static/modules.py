@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Callable
 
-from .graph import Flow, Node, Site, Storage
+from .graph import Flow, Node, Storage, SyntaxNode
 from .ops import PLAIN_LAYERS, WEIGHTED_LAYERS
-from .tensors import Tensors
+from .tensors import TensorOps
 from .values import (
     FALSE,
     TRUE,
@@ -69,7 +69,7 @@ def construct(name: str, arguments: Arguments, site: ast.Call) -> Value:
     return unknown()
 
 
-def call_layer(tensors: Tensors, layer: Layer, given: Value, site: Site) -> Value:
+def call_layer(tensors: TensorOps, layer: Layer, given: Value, site: SyntaxNode) -> Value:
     if layer.name == "Identity":
         return given
     if type(given) is not Tensor:
@@ -86,7 +86,9 @@ def call_layer(tensors: Tensors, layer: Layer, given: Value, site: Site) -> Valu
     return Tensor(Storage(node))
 
 
-def call_attention(tensors: Tensors, weights: Storage, arguments: Arguments, site: Site) -> Value:
+def call_attention(
+    tensors: TensorOps, weights: Storage, arguments: Arguments, site: SyntaxNode
+) -> Value:
     """The projections save the query, the key and the value. The result is a pair."""
     given = (arguments.get(index, name) for index, name in enumerate(("query", "key", "value")))
     inputs = [each for each in given if type(each) is Tensor]
@@ -97,7 +99,9 @@ def call_attention(tensors: Tensors, weights: Storage, arguments: Arguments, sit
     return Group([Tensor(Storage(node)), Tensor(Storage(node))])
 
 
-def call_unknown(tensors: Tensors, callee: Tensor, arguments: Arguments, site: ast.Call) -> Tensor:
+def call_unknown(
+    tensors: TensorOps, callee: Tensor, arguments: Arguments, site: ast.Call
+) -> Tensor:
     """A call of something held in a variable, which is taken to be a model or a loss."""
     tape = tensors.tape
     inputs = nodes_in(arguments.everything())
@@ -129,7 +133,7 @@ def weights_of(value: Value, attributes: Attributes) -> list[Storage]:
     return weights
 
 
-def step(tensors: Tensors, optimizer: Optimizer, site: Site) -> None:
+def step(tensors: TensorOps, optimizer: Optimizer, site: SyntaxNode) -> None:
     tensors.tape.write_count += 1  # it may write in a loop's next round
     for weights in optimizer.weights:
         if weights.node.has_grad:  # an optimizer skips a parameter whose `.grad` is None

@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Mapping
 
+from autograd_diagnosis.source.names import FunctionNode
+
 from .graph import Flow
 from .guesses import activations, is_data
-from .program import Entry
+from .program import EntryPoint
 from .values import (
     Arguments,
     Constant,
-    Definition,
     Optimizer,
     Plain,
     Tensor,
@@ -24,7 +25,7 @@ _INTEGER_TYPE = re.compile(r"(Long|Int|Bool|Byte)Tensor")
 
 
 def bind(
-    definition: Definition, arguments: Arguments, flows: Mapping[str, Flow] | None = None
+    definition: FunctionNode, arguments: Arguments, flows: Mapping[str, Flow] | None = None
 ) -> dict[str, Value]:
     """`flows` tells what is known of the parameters that `arguments` leaves out."""
     spec = definition.args
@@ -44,7 +45,7 @@ def bind(
     return names | {rest.arg: unknown() for rest in (spec.vararg, spec.kwarg) if rest}
 
 
-def presumed_flows(entry: Entry) -> dict[str, Flow]:
+def presumed_flows(entry: EntryPoint) -> dict[str, Flow]:
     """Return which arguments of a `forward` or a loss function need a gradient, and which not."""
     spec = entry.definition.args
     names = [each.arg for each in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs)]
@@ -53,7 +54,7 @@ def presumed_flows(entry: Entry) -> dict[str, Flow]:
         return dict.fromkeys(activations(names, has_input=True), Flow.LIKELY)
     if entry.returns_loss:
         data = [name for name in names if name == "batch" or is_data(name, name == names[0])]
-        # Beside a model, an `x` or an `inputs` is what goes into it.
+        # If the function also takes a model, then `x` or `inputs` is data.
         predictions = activations(names, has_input=False) - {"x", "X", "inputs", "features"}
         return dict.fromkeys(data, Flow.NONE) | dict.fromkeys(predictions, Flow.LIKELY)
     return {}
@@ -67,7 +68,7 @@ def presume_tensor(names: dict[str, Value], source: str) -> None:
 
 
 def presume_optimizer(names: dict[str, Value]) -> None:
-    """Of the arguments `model` and `optimizer`, the one holds the other's weights."""
+    """If the arguments include `model` and `optimizer`, assume that it trains that model."""
     model = names.get("model") or names.get("net")
     for name in names.keys() & {"optimizer", "optim", "opt"}:
         if type(model) is Tensor:

@@ -6,27 +6,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autograd_diagnosis.model.finding import Role, Span
+from autograd_diagnosis.source.names import FunctionNode
 from autograd_diagnosis.source.syntax import Syntax
 
-from .graph import Site
+from .graph import SyntaxNode
 from .guesses import is_loss_function
 from .ops import NO_GRAD
-from .values import Class, Definition, Function, Imported, Value
+from .values import Class, Function, Imported, Value
 
 _ENGINES = ("torch", "autograd_core")
 _SHOWS_GRADIENT = re.compile(r"backward\(|grad\((?!\))|Sequential")
 _CALLED_NAME = re.compile(r"\b(\w++)\(")
-_SILENT_BASES = ("Function", "Optimizer")
+_UNRECORDED_BASES = ("Function", "Optimizer")
 BLOCKS = ("body", "orelse", "handlers", "finalbody", "cases")
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """A function or a method, from which the check may start to read."""
 
-    definition: Definition
+    definition: FunctionNode
     owner: ast.ClassDef | None
-    outermost: Definition | ast.ClassDef
+    outermost: FunctionNode | ast.ClassDef
 
     @property
     def is_forward(self) -> bool:
@@ -43,10 +44,10 @@ class Program:
     def __init__(self, syntax: Syntax) -> None:
         self.syntax = syntax
         self.names: dict[str, Value] = {}
-        self.functions: list[Entry] = []
-        self._outermost: Definition | ast.ClassDef  # the one being collected
+        self.functions: list[EntryPoint] = []
+        self._outermost: FunctionNode | ast.ClassDef  # the one being collected
         self._texts: dict[ast.stmt, str] = {}
-        self._methods: dict[ast.ClassDef, dict[str, Definition]] = {}
+        self._methods: dict[ast.ClassDef, dict[str, FunctionNode]] = {}
         self._collect(syntax.tree, None, is_global=True)
 
     @property
@@ -54,26 +55,28 @@ class Program:
         imported = (value.name for value in self.names.values() if type(value) is Imported)
         return any(name.partition(".")[0] == "torch" for name in imported)
 
-    def entries(self) -> Iterator[Entry]:
-        """The functions that may show a gradient's flow, alone or through one that they call."""
+    def entries(self) -> Iterator[EntryPoint]:
+        """Yield the functions to check: forward methods, losses, and those that call backward."""
         texts = {entry: self.text(entry.definition) for entry in self.functions}
         showing = {each.definition.name for each in texts if _SHOWS_GRADIENT.search(texts[each])}
         for entry, text in texts.items():
             calls_backward = not showing.isdisjoint(_CALLED_NAME.findall(text))
             is_wanted = entry.is_forward or entry.returns_loss or calls_backward
-            if is_wanted and not (is_without_grad(entry.definition) or self.is_silent(entry.owner)):
+            if is_wanted and not (
+                is_without_grad(entry.definition) or self.is_not_recorded(entry.owner)
+            ):
                 yield entry
 
-    def is_silent(self, owner: ast.ClassDef | None) -> bool:
-        """Autograd does not record a `Function` or an optimizer, nor a hand-written backward."""
+    def is_not_recorded(self, owner: ast.ClassDef | None) -> bool:
+        """Autograd does not record ops inside a `Function`, an optimizer or a custom backward."""
         return owner is not None and any(
             "backward" in self._methods[each]
-            or any(self.dotted(base).endswith(_SILENT_BASES) for base in each.bases)
+            or any(self.dotted(base).endswith(_UNRECORDED_BASES) for base in each.bases)
             or any(self.dotted(base).startswith("torch.optim") for base in each.bases)
             for each in self.lineage(owner)
         )
 
-    def method(self, owner: ast.ClassDef, name: str) -> Definition | None:
+    def method(self, owner: ast.ClassDef, name: str) -> FunctionNode | None:
         methods = (self._methods[each] for each in self.lineage(owner))
         return next((each[name] for each in methods if name in each), None)
 
@@ -96,14 +99,14 @@ class Program:
             lineage.append(base.definition)
         return lineage
 
-    def text(self, definition: Definition | ast.ClassDef) -> str:
+    def text(self, definition: FunctionNode | ast.ClassDef) -> str:
         if definition not in self._texts:
             first = min(each.lineno for each in (definition, *definition.decorator_list))
             lines = self.syntax.lines[first - 1 : definition.end_lineno]
             self._texts[definition] = "\n".join(lines)
         return self._texts[definition]
 
-    def span(self, path: str, role: Role, site: Site, label: str) -> Span:
+    def span(self, path: str, role: Role, site: SyntaxNode, label: str) -> Span:
         start, end = self.syntax.start(site), self.syntax.end(site)
         lines = tuple(self.syntax.lines[start[0] - 1 : end[0]])
         return Span(role, path, *start, *end, label, source=lines)
@@ -111,7 +114,7 @@ class Program:
     def _collect(self, parent: ast.AST, owner: ast.ClassDef | None, is_global: bool) -> None:
         for block in BLOCKS:
             for node in getattr(parent, block, ()):
-                if is_global and isinstance(node, Definition | ast.ClassDef):
+                if is_global and isinstance(node, FunctionNode | ast.ClassDef):
                     self._outermost = node
                 self._collect_one(node, owner, is_global)
 
@@ -123,7 +126,7 @@ class Program:
             case ast.Expr() | ast.Assign() | ast.Return():
                 pass
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self.functions.append(Entry(node, owner, self._outermost))
+                self.functions.append(EntryPoint(node, owner, self._outermost))
                 if owner:
                     self._methods[owner][node.name] = node
                 elif is_global:
@@ -160,5 +163,5 @@ class Program:
         self.names[name] = Imported(f"torch{dot}{rest}" if top in _ENGINES else dotted)
 
 
-def is_without_grad(definition: Definition) -> bool:
+def is_without_grad(definition: FunctionNode) -> bool:
     return any(NO_GRAD.search(ast.unparse(each)) for each in definition.decorator_list)

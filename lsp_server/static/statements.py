@@ -10,7 +10,7 @@ from .calls import Calls
 from .expressions import Expressions
 from .graph import Arm, Conflict, Flow, Guard, Tape
 from .parameters import bind, presume_optimizer, presume_tensor, presumed_flows
-from .program import Entry, Program, is_without_grad
+from .program import EntryPoint, Program, is_without_grad
 from .values import (
     ANY_ARGUMENTS,
     NONE,
@@ -53,7 +53,7 @@ class Reader:
         _Body(self.calls, {}).block(self.program.syntax.tree.body)
         return list(self.tape.conflicts.values())
 
-    def read_entry(self, entry: Entry) -> list[Conflict]:
+    def read_entry(self, entry: EntryPoint) -> list[Conflict]:
         definition, arguments = entry.definition, ANY_ARGUMENTS
         if entry.owner and not _decorators(definition) & {"staticmethod", "classmethod"}:
             unread = None if definition.name == "__init__" else ANY_ARGUMENTS
@@ -91,7 +91,9 @@ class Reader:
 class _Body(Expressions):
     """Reads the statements of one call. `entry` is given for the outermost."""
 
-    def __init__(self, calls: Calls, names: dict[str, Value], entry: Entry | None = None) -> None:
+    def __init__(
+        self, calls: Calls, names: dict[str, Value], entry: EntryPoint | None = None
+    ) -> None:
         super().__init__(calls, names)
         self._entry = entry
         self._jumps = 0  # how many `break` and `continue` were read

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from .graph import Flow, Node, Site, Storage, Tape
+from .graph import Flow, Node, Storage, SyntaxNode, Tape
 from .ops import FACTORIES, OPS, OUTPUT, SPLITS, VIEW_ATTRIBUTES, WITH_INDICES, StaticOp
 from .values import (
     FALSE,
@@ -38,17 +38,19 @@ _INTEGER = re.compile(r"(torch|builtins)\.(long|short|bool|u?int\d*)")
 _COMMON_METHODS = {"add", "clip", "copy", "max", "min", "repeat", "select", "sort", "split", "to"}
 
 
-class Tensors:
+class TensorOps:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
 
-    def function(self, name: str, arguments: Arguments, site: Site) -> Value:
+    def function(self, name: str, arguments: Arguments, site: SyntaxNode) -> Value:
         """A function of `torch` or `torch.nn.functional`."""
         if name.removesuffix("_like") in FACTORIES:
             return _made(arguments)
         return self.call(name, arguments, site) or unknown(Flow.NONE)
 
-    def method(self, tensor: Tensor, name: str, arguments: Arguments, site: Site) -> Value | None:
+    def method(
+        self, tensor: Tensor, name: str, arguments: Arguments, site: SyntaxNode
+    ) -> Value | None:
         """None where it is no tensor method that is known here."""
         if name in _NUMBER_METHODS or name == "size":
             return Plain.NUMBER if name != "size" or arguments.positional else Plain.OTHER
@@ -66,8 +68,10 @@ class Tensors:
             return None
         return self.call(name, arguments.after(tensor), site, name not in _COMMON_METHODS)
 
-    def call(self, name: str, arguments: Arguments, site: Site, sure: bool = True) -> Value | None:
-        """`sure` tells that only a tensor can be the first argument."""
+    def call(
+        self, name: str, arguments: Arguments, site: SyntaxNode, sure: bool = True
+    ) -> Value | None:
+        """`sure` means that the first argument can only be a tensor."""
         first = arguments.get(0, "input")
         base = name.removesuffix("_")
         is_known = base in OPS or name in SPLITS or name in WITH_INDICES or name == "detach"
@@ -96,7 +100,9 @@ class Tensors:
         is_plain = "dtype" not in arguments.named and arguments.named.get("inplace", FALSE) == FALSE
         return self.apply(name, operands, site, saves=is_plain)
 
-    def apply(self, name: str, operands: list[Value], site: Site, saves: bool = True) -> Tensor:
+    def apply(
+        self, name: str, operands: list[Value], site: SyntaxNode, saves: bool = True
+    ) -> Tensor:
         op, first = OPS[name], operands[0]
         if op.is_view and type(first) is Tensor:
             return self.view(first)
@@ -106,7 +112,7 @@ class Tensors:
             self._save(name, operands, result, site)
         return result
 
-    def write(self, name: str, operands: list[Value], site: Site) -> Value:
+    def write(self, name: str, operands: list[Value], site: SyntaxNode) -> Value:
         """The in-place form of an op, on the first of `operands`."""
         target, op = operands[0], OPS.get(name, StaticOp())
         if type(target) is not Tensor:
@@ -133,7 +139,9 @@ class Tensors:
             tensor.storage.node = Node(flow, [tensor.node] if flow else ())
         return tensor
 
-    def operator(self, operator: ast.operator, left: Value, right: Value, site: Site) -> Value:
+    def operator(
+        self, operator: ast.operator, left: Value, right: Value, site: SyntaxNode
+    ) -> Value:
         if type(left) is Tensor or type(right) is Tensor:
             if type(left) is Group or type(right) is Group:
                 return Group([left, right], indexed=False)
@@ -145,7 +153,9 @@ class Tensors:
             return Group([*left.items, *right.items], left.indexed and right.indexed)
         return Plain.NUMBER if is_number(left) and is_number(right) else Plain.OTHER
 
-    def augmented(self, operator: ast.operator, target: Value, value: Value, site: Site) -> Value:
+    def augmented(
+        self, operator: ast.operator, target: Value, value: Value, site: SyntaxNode
+    ) -> Value:
         """`target += value`, and its like."""
         if (
             type(target) is Tensor
@@ -165,7 +175,7 @@ class Tensors:
         return unknown() if tensor.storage.is_tensor else part_of(tensor)
 
     def subscript(self, tensor: Tensor, index: Value, has_slices: bool) -> Value:
-        """`has_slices` tells of an index like `[:, 0]`, which no list or dict takes."""
+        """`has_slices` is set for an index like `[:, 0]`, which only a tensor or an array takes."""
         tensor.storage.is_tensor = tensor.storage.is_tensor or has_slices
         if not tensor.storage.is_tensor:
             return part_of(tensor)
@@ -173,7 +183,7 @@ class Tensors:
             return self.view(tensor)
         return Tensor(Storage(self.tape.node([tensor.node])))
 
-    def _save(self, name: str, operands: list[Value], result: Tensor, site: Site) -> None:
+    def _save(self, name: str, operands: list[Value], result: Tensor, site: SyntaxNode) -> None:
         op = OPS[name]
         for saved_index, user_index in op.saves:
             if max(saved_index, user_index) >= len(operands):
@@ -189,7 +199,7 @@ class Tensors:
 
 
 def _needs_the_other(user: Tensor, saved: Tensor) -> bool:
-    """`x * scale` saves `x` only if `scale` is learned, which takes more than a guess."""
+    """`x * scale` saves `x` only if `scale` needs a gradient, so require evidence of that."""
     if user.storage is saved.storage:
         return True
     flow = user.node.flow
@@ -217,7 +227,7 @@ def _is_write(name: str) -> bool:
 
 
 def _rounds(arguments: Arguments) -> bool:
-    """Whether the result has whole numbers, and so no gradient to speak of."""
+    """Whether the result has whole numbers, and so has no gradient."""
     given = (*arguments.positional, *arguments.named.values())
     to_integer = any(type(each) is Imported and _INTEGER.fullmatch(each.name) for each in given)
     return to_integer or arguments.named.get("rounding_mode", NONE) != NONE

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from autograd_diagnosis.source.names import FunctionNode
+
 from .graph import Flow, Guard, Node, Storage
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _NO_GRADIENT = Node(Flow.NONE)
 
 
@@ -23,7 +24,7 @@ class Constant:
 
 @dataclass(eq=False, slots=True)
 class Tensor:
-    """A tensor, or an object of which nothing is known and so may be one, or be a model."""
+    """A tensor, or an unknown object, which may be a tensor or a model."""
 
     storage: Storage
     detached: bool = False
@@ -98,7 +99,7 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    definition: Definition
+    definition: FunctionNode
     owner: Instance | None = None
 
 
@@ -149,7 +150,7 @@ def nodes_in(value: Value) -> list[Node]:
 
 
 def part_of(value: Value) -> Value:
-    """An element of a collection, at an index that is not known."""
+    """Return a value that stands for any element of a collection."""
     if isinstance(value, Plain | Constant):
         return Plain.OTHER
     nodes = nodes_in(value)

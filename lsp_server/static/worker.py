@@ -11,7 +11,7 @@ from autograd_diagnosis.model.finding import Finding
 
 from ..files import TooBig, Unreadable
 from .check import check_source
-from .memory import Memory
+from .memory import CleanFunctions
 
 MAX_SECONDS = 20
 _LENGTH = struct.Struct("!Q")
@@ -63,7 +63,7 @@ class Worker:
 def _serve() -> None:
     gc.disable()  # garbage is collected after each answer, when no one waits
     gc.freeze()
-    memory = Memory()
+    memory = CleanFunctions()
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         while True:
             text, path = pickle.load(sys.stdin.buffer)

@@ -29,7 +29,7 @@ def actions(tmp_path):
         code = marked[marked.index("«") + 1 : marked.index("»")].replace("\r", "")
         document = Document(file.as_uri(), str(file), text, PositionCodec())
         cause = Place(document, span(Role.CAUSE, file, code, module=module))
-        marker = Marker(finding(file, code, kind=kind), cause, [], None, predicted=False)
+        marker = Marker(finding(file, code, kind=kind), cause, [], None, is_static=False)
         return code_actions(marker)
 
     return actions

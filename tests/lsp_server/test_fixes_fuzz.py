@@ -74,7 +74,7 @@ def results(source):
 
 def after_each_fix(source, finding):
     document = Document("", "", source, PositionCodec())
-    marker = Marker(finding, Place(document, finding.cause), [], None, predicted=False)
+    marker = Marker(finding, Place(document, finding.cause), [], None, is_static=False)
     for fix in fixes(marker)[:-1]:
         lines = list(document.lines)
         (line, start), (_, end) = fix.rewrite.start, fix.rewrite.end

@@ -19,8 +19,8 @@ from autograd_diagnosis.trace.graph import record_of
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
-# Other checks know more about these.
-_NOT_OURS = {
+# Other checks explain these errors.
+_EXPLAINED_ELSEWHERE = {
     *(Problem.OVERWRITTEN, Problem.FREED, Problem.NO_GRAPH, Problem.UNUSED_INPUT),
     *(Problem.UNTRACKED_INPUT, Problem.NAN_IN_ANOMALY_MODE, Problem.READY_TWICE),
     Problem.RECOMPUTATION,
@@ -47,7 +47,7 @@ _MATH_BACKEND = (
     "run this call under `torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)`"
 )
 _NO_CUDNN = "run this call under `torch.backends.cudnn.flags(enabled=False)`"
-_WAYS_ROUND = {
+_WORKAROUNDS = {
     **dict.fromkeys(
         ["scaled_dot_product_attention", "multi_head_attention_forward"], _MATH_BACKEND
     ),
@@ -71,7 +71,7 @@ class BackwardError(Check):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        # For data that is not float32, the op at which it got its dtype.
+        # For each tensor that is not float32, the op that gave it its dtype.
         self._typed_at: WeakTable[Site] = WeakTable()
 
     def after_op(self, call: Call) -> None:
@@ -91,7 +91,7 @@ class BackwardError(Check):
         is_from_engine = not inside or inside[-1] is not entries[-1]
         if self.collector.explanation(error.exception) is not None and is_from_engine:
             return
-        if error.problem in _NOT_OURS and not inside:
+        if error.problem in _EXPLAINED_ELSEWHERE and not inside:
             return
         run = backward.run
         forward = run.record.forward_site if run and run.record else None
@@ -163,7 +163,7 @@ class BackwardError(Check):
         if error.problem is Problem.NO_DERIVATIVE:
             order = "second " if run.record and run.record.parent else ""
             message = f"{op.spoken} has no {order}derivative: {error.summary}"
-            help = _WAYS_ROUND.get(op.plain) or (
+            help = _WORKAROUNDS.get(op.plain) or (
                 "this op has no such derivative: write it with other ops, or `.detach()` an input "
                 "that is not meant to learn"
             )
@@ -171,7 +171,7 @@ class BackwardError(Check):
             learned, odd = pair
             dtypes = f"{dtype_of(learned)} and {dtype_of(odd)}"
             message = f"{op.spoken} was given {dtypes}, which its backward refuses"
-            label = f"{dtypes} meet here"
+            label = f"{dtypes} are mixed here"
             help = f"convert the {dtype_of(odd)} operand with `.to({learned.dtype})`"
             notes.append(error.summary)
             record = record_of(self.engine, odd)

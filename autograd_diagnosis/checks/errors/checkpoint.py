@@ -1,4 +1,4 @@
-"""What a checkpoint hides: a recomputation that differs, and writes that no version check sees."""
+"""Faults under a checkpoint: a recomputation that differs, and writes that go unnoticed."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,15 +18,15 @@ from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import NodeRecord
 
 
-class Ran(NamedTuple):
-    """One op of a region."""
+class RegionOp(NamedTuple):
+    """One op that a checkpointed function ran."""
 
     site: Site
     results: str  # Their dtypes and shapes.
     records: list[NodeRecord]
 
 
-class Repacked(NamedTuple):
+class SavedAgain(NamedTuple):
     """A tensor that a recomputation has saved for the op at `position`."""
 
     saved: Saved
@@ -34,16 +34,16 @@ class Repacked(NamedTuple):
 
 
 @dataclass
-class Log:
-    """What a region did in the forward pass, and how far a recomputation has come."""
+class RegionLog:
+    """What a checkpointed function did in the forward pass, and where its recomputation is."""
 
-    ops: list[Ran] = field(default_factory=list)
+    ops: list[RegionOp] = field(default_factory=list)
     own: set[int] = field(default_factory=set)  # The ids of the tensors that it made or wrote.
     outside: dict[int, tuple[Saved, Site]] = field(default_factory=dict)  # Its other operands.
     run: int = 1
     position: int = 0
-    difference: tuple[Ran, Ran] | None = None
-    repacked: list[Repacked] = field(default_factory=list)
+    difference: tuple[RegionOp, RegionOp] | None = None
+    saved_again: list[SavedAgain] = field(default_factory=list)
 
 
 class Checkpoint(Check):
@@ -55,8 +55,8 @@ class Checkpoint(Check):
         super().__init__(context)
         self._tracker = context.check(SavedTensors)
         self._thread = self.state.thread
-        self._recomputed: list[Log] = []
-        self._spoilt: list[tuple[Saved, Ran]] = []
+        self._recomputed: list[RegionLog] = []
+        self._overwritten: list[tuple[Saved, RegionOp]] = []
 
     def node_created(self, node: Node, record: NodeRecord, call: Call | None) -> None:
         region = self._thread.region
@@ -65,40 +65,40 @@ class Checkpoint(Check):
         log, packed = self._log(region), self.state.extras.packed(node)
         needed = [each for each in packed if reads.read_for(self.engine, node, each)]
         for saved in self._tracker.track(needed, record.site, need_of(node)):
-            log.repacked.append(Repacked(saved, log.position))
+            log.saved_again.append(SavedAgain(saved, log.position))
 
     def after_op(self, call: Call) -> None:
         region = self._thread.region
         if region is None or not call.results or call.op.aliases:
             return
         log = self._log(region)
-        ran = Ran(call.site, ", ".join(map(describe, call.results)), list(call.records))
+        ran = RegionOp(call.site, ", ".join(map(describe, call.results)), list(call.records))
         if region.runs == 1:
             self._note_forward(log, call, ran)
         else:
             self._note_recomputation(log, call, ran)
 
     def op_failed(self, call: Call, error: EngineError) -> None:
-        """A recomputation is ended by an exception, from the last op that saves a tensor."""
+        """The engine ends a recomputation by raising from the last op that saves a tensor."""
         region = self._thread.region
         if region is not None and region.runs > 1:
             log = self._log(region)
             if log.position < len(log.ops):
                 self._note_recomputation(
-                    log, call, Ran(call.site, log.ops[log.position].results, [])
+                    log, call, RegionOp(call.site, log.ops[log.position].results, [])
                 )
 
     def backward_finished(self, backward: Backward) -> None:
         if backward.outer is not None:
             return
-        for saved, ran in self._spoilt:
+        for saved, ran in self._overwritten:
             if not ran.records or any(each.ran_in >= backward.serial for each in ran.records):
                 self._report_write(saved, ran.site, backward)
-        self._recomputed, self._spoilt = [], []
+        self._recomputed, self._overwritten = [], []
 
     def backward_failed(self, backward: Backward, error: EngineError) -> None:
         log = next((each for each in reversed(self._recomputed) if each.difference), None)
-        self._recomputed, self._spoilt = [], []
+        self._recomputed, self._overwritten = [], []
         if error.problem is not Problem.RECOMPUTATION or log is None or log.difference is None:
             return
         first, again = log.difference
@@ -116,24 +116,26 @@ class Checkpoint(Check):
             message,
             again.site,
             label,
-            help="the function runs twice: move what it changes or keeps, such as a cache, a flag "
+            help="the function runs twice: move any state that it changes, such as a cache, a flag "
             "or a random draw, out of the checkpoint, and pass the result in",
             notes=[f"it was recomputed {when_called(self.spans, backward.site)}"],
             others=others,
         )
         self.collector.explain(error.exception, in_backward(self, diagnosis, backward))
 
-    def _log(self, region: Region) -> Log:
-        log: Log = region.check_data.get(Log) or region.check_data.setdefault(Log, Log())
+    def _log(self, region: Region) -> RegionLog:
+        log: RegionLog = region.check_data.get(RegionLog) or region.check_data.setdefault(
+            RegionLog, RegionLog()
+        )
         if log.run != region.runs:
-            log.run, log.position, log.difference, log.repacked = region.runs, 0, None, []
+            log.run, log.position, log.difference, log.saved_again = region.runs, 0, None, []
             self._recomputed.append(log)
         return log
 
-    def _note_forward(self, log: Log, call: Call, ran: Ran) -> None:
+    def _note_forward(self, log: RegionLog, call: Call, ran: RegionOp) -> None:
         log.ops.append(ran)
         log.own.update(map(id, call.results))
-        for tensor in call.written:  # A region may update its own state, as batch norm does.
+        for tensor in call.written:  # It may update its own state, as batch norm does.
             log.outside.pop(id(tensor), None)
             log.outside.pop(id(tensor._base), None)
         if call.op.reads_no_tensor:
@@ -143,7 +145,7 @@ class Checkpoint(Check):
                 for saved in self._tracker.track([operand], call.site):
                     log.outside[id(operand)] = saved, call.site
 
-    def _note_recomputation(self, log: Log, call: Call, ran: Ran) -> None:
+    def _note_recomputation(self, log: RegionLog, call: Call, ran: RegionOp) -> None:
         if log.difference is not None or log.position >= len(log.ops):
             return
         first = log.ops[log.position]
@@ -155,10 +157,10 @@ class Checkpoint(Check):
             saved, site = log.outside.pop(id(operand), (None, None))
             is_written = saved is not None and saved() is operand and saved.writes
             if saved and site and is_written and self._tracker.has_changed(saved):
-                self._spoilt.append((saved, Ran(site, "", [])))
-        for saved, position in log.repacked if call.written else ():
+                self._overwritten.append((saved, RegionOp(site, "", [])))
+        for saved, position in log.saved_again if call.written else ():
             if saved.writes and self._tracker.has_changed(saved):
-                self._spoilt.append((saved, log.ops[position]))
+                self._overwritten.append((saved, log.ops[position]))
 
     def _report_write(self, saved: Saved, forward: Site, backward: Backward) -> None:
         notes = [

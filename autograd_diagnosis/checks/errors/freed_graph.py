@@ -23,7 +23,7 @@ from autograd_diagnosis.trace.tables import NodeRecord
 _RETAINING = "`retain_graph=True` would only grow the graph"
 
 
-class Stored(NamedTuple):
+class StoredAttribute(NamedTuple):
     """A tensor with a graph was set as a module's attribute."""
 
     site: Site
@@ -32,17 +32,17 @@ class Stored(NamedTuple):
     is_tuple: bool
 
 
-class Carried(NamedTuple):
-    """The node of a tensor that has outlived its step."""
+class CarriedTensor(NamedTuple):
+    """The node of a tensor that was computed in an earlier step."""
 
     node: Node
     record: NodeRecord
-    is_state: bool  # The next step makes its successor from it.
+    is_state: bool  # Each step computes its new value from the old, as an RNN does.
     site: Site  # The call that made it.
 
 
 class FreedGraph(Check):
-    """Tells a tensor that outlives its step from two passes over one forward."""
+    """Finds the cause: a tensor kept from an earlier step, or two passes over one graph."""
 
     kinds = (Kind.FREED_GRAPH,)
 
@@ -56,11 +56,13 @@ class FreedGraph(Check):
         if records:
             key, period = (id(assignment.module), assignment.attribute), self.state.period.began_at
             is_tuple = not isinstance(assignment.value, self.engine.tensor_type)
-            stored = Stored(assignment.site, key[1], self._stored_in.get(key) == period, is_tuple)
+            stored = StoredAttribute(
+                assignment.site, key[1], self._stored_in.get(key) == period, is_tuple
+            )
             self._stored_in = {k: v for k, v in self._stored_in.items() if v == period}
             self._stored_in[key] = period
             for record in records:
-                record.check_data[Stored] = stored
+                record.check_data[StoredAttribute] = stored
 
     def backward_failed(self, backward: Backward, error: EngineError) -> None:
         run = backward.run
@@ -80,7 +82,7 @@ class FreedGraph(Check):
 
     def _carried(
         self, backward: Backward, failed: Node, freed: NodeRecord, earlier: Site
-    ) -> Carried | None:
+    ) -> CarriedTensor | None:
         """Find the old node that the new forward pass has built on, if this is a new step."""
         if earlier.op == "grad" or self.spans.place(earlier) != self.spans.place(backward.site):
             return None
@@ -91,7 +93,7 @@ class FreedGraph(Check):
             return None
         is_state = any(self._is_same_call(each, record) for each in new)
         has_stepped = record.period.step < self.state.period.step
-        # Each pass may pick its own part of one result, or put its own head on it.
+        # Passes that each index one shared result, or have their own weights, are one step.
         only_picks = all(op_named(each.site.op).views or each.site.op == "sum" for each in new)
         has_own_leaves = any(
             self.state.leaf(leaf).last_backward_with_gradient < freed.ran_in for leaf in leaves
@@ -99,10 +101,10 @@ class FreedGraph(Check):
         if (
             is_state
             or has_stepped
-            or Stored in record.check_data
+            or StoredAttribute in record.check_data
             or not (only_picks or has_own_leaves)
         ):
-            return Carried(boundary, record, is_state, self._own_call(record, new, is_state))
+            return CarriedTensor(boundary, record, is_state, self._own_call(record, new, is_state))
         return None
 
     def _is_same_call(self, first: NodeRecord, second: NodeRecord) -> bool:
@@ -113,7 +115,7 @@ class FreedGraph(Check):
         )
 
     def _own_call(self, record: NodeRecord, new: list[NodeRecord], is_state: bool) -> Site:
-        """A helper that each step calls too is not at fault, but the line that called it once."""
+        """Skip helpers that every step calls, and return the outer call that ran only once."""
         site = record.forward_site
         shared = {(id(code), offset) for each in new for code, offset in each.site.frames()}
         for depth, (code, offset) in enumerate(() if is_state else site.frames()):
@@ -125,7 +127,7 @@ class FreedGraph(Check):
     def _split_graph(
         self, backward: Backward, since: int
     ) -> tuple[list[NodeRecord], list[Node], list[object]]:
-        """Return the nodes made since a pass, the older ones next to them, and their leaves."""
+        """Return the nodes made after `since`, the older nodes that they use, and their leaves."""
         new, old, leaves = [], [], []
         waiting = [node for node in map(self.engine.grad_fn, backward.roots) if node is not None]
         seen = set(waiting)
@@ -145,10 +147,10 @@ class FreedGraph(Check):
         return new, old, leaves
 
     def _explain_carried(
-        self, backward: Backward, carried: Carried, earlier: Site, notes: list[str]
+        self, backward: Backward, carried: CarriedTensor, earlier: Site, notes: list[str]
     ) -> Diagnosis:
         spans, made = self.spans, carried.record.forward_site
-        stored: Stored | None = carried.record.check_data.get(Stored)
+        stored: StoredAttribute | None = carried.record.check_data.get(StoredAttribute)
         site = carried.site if stored is None else stored.site
         location = spans.locate(site)
         if stored is not None and location.statement is not None:
@@ -164,7 +166,7 @@ class FreedGraph(Check):
             Kind.FREED_GRAPH,
             f"{what} is carried into the next step, but backward has freed its graph",
             site,
-            "this outlives its step",
+            "this is kept for the next step",
             location=location,
             help=help,
             fix=fix,
@@ -173,7 +175,7 @@ class FreedGraph(Check):
         )
 
     def _help(
-        self, backward: Backward, carried: Carried, site: Site, stored: Stored | None
+        self, backward: Backward, carried: CarriedTensor, site: Site, stored: StoredAttribute | None
     ) -> tuple[str, str]:
         """Return the help, and the new text of a storing statement where that is the fix."""
         location = self.spans.locate(site)
@@ -189,7 +191,10 @@ class FreedGraph(Check):
             if self.collector.has_optimizer:
                 leaves = [leaf for leaf in leaves if self.state.leaf(leaf).is_in_optimizer]
             if not leaves:
-                return "no optimizer trains what it is computed from, so `.detach()` it here", ""
+                return (
+                    "it depends on no weight that an optimizer trains, so `.detach()` it here",
+                    "",
+                )
             names = listed([self.name_of(leaf) for leaf in leaves])
             return f"compute it anew in each step; `.detach()` would keep {names} from learning", ""
         is_plain = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)

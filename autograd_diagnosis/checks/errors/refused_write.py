@@ -13,7 +13,7 @@ from autograd_diagnosis.trace.tables import WeakTable
 
 
 class SpecialViews(WeakTable[Site]):
-    """Where each view that must not be written was made."""
+    """For each view that must not be written, the op that made it."""
 
 
 class RefusedWrite(Check):
@@ -73,7 +73,7 @@ class RefusedWrite(Check):
         self._explain(error, message, call.site, help, others)
 
     def _explain_stale_view(self, call: Call, error: EngineError) -> None:
-        """An op cannot read a special view once its base has been written."""
+        """The engine refuses to use such a view once its base has been written."""
         for operand in call.operands:
             made, storage = self._views.find(operand), self.state.known_storage(operand)
             if made is not None and storage is not None and storage.last_write is not None:
@@ -96,7 +96,7 @@ class RefusedWrite(Check):
             help = "make the view and write to it in one mode: both under `no_grad`, or neither"
         others = [self.spans.span(made, Role.STEP, "the view is made here")] if made else []
         message = f"autograd cannot follow a write to {origin}"
-        # Binding a new tensor to the name would leave a buffer that is being filled unchanged.
+        # If the program is filling a buffer, an out-of-place op would leave that unfilled.
         if write.op not in ("copy_", "__setitem__") and not _is_loop_variable(op):
             help = rewritten_write(self.spans, write) or help
         self._explain(error, message, write, help, [*others, *more])

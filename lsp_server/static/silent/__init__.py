@@ -1,4 +1,4 @@
-"""Faults that raise nothing and are plain from the source. Each file finds one of them."""
+"""Faults that raise no error but are visible in the source. Each module finds one kind."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,13 @@ from autograd_diagnosis.model.finding import Finding
 
 from ..program import Program
 from . import casts, containers, freezes, zero_grad
-from .source import Source
+from .scopes import CheckedFile
 
 _CHECKS = (containers.check, casts.check, freezes.check, zero_grad.check)
 
 
 def silent_faults(program: Program, path: str) -> Iterator[Finding]:
     if program.uses_autograd:
-        source = Source(program, path)
+        source = CheckedFile(program, path)
         for check in _CHECKS:
             yield from check(source)

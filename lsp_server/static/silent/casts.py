@@ -8,7 +8,7 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.syntax import as_operand
 
 from .layers import is_parameter
-from .source import Source, own_attribute, warning
+from .scopes import CheckedFile, own_attribute, warning
 
 # `float`, `cpu` and `contiguous` are left out: they mostly return the parameter itself.
 _NEW_TENSOR_METHODS = {
@@ -18,7 +18,7 @@ _NEW_TENSOR_METHODS = {
 _DEFAULTS = {"'cpu'", "torch.float", "torch.float32", "torch.FloatTensor"}
 
 
-def check(source: Source) -> Iterator[Finding]:
+def check(source: CheckedFile) -> Iterator[Finding]:
     for scope in source.scopes_with(r"Parameter\("):
         if not source.is_module(scope.owner):
             continue
@@ -26,11 +26,11 @@ def check(source: Source) -> Iterator[Finding]:
             name = own_attribute(target)
             if name is None or not (parameter := _operand(source, value)):
                 continue
-            if parameter is not value and not source.is_taken_charge_of(name, [value]):
+            if parameter is not value and not source.is_managed_elsewhere(name, [value]):
                 yield _finding(source, name, value, parameter)
 
 
-def _operand(source: Source, node: ast.expr) -> ast.Call | None:
+def _operand(source: CheckedFile, node: ast.expr) -> ast.Call | None:
     """Return the `Parameter(...)` that an expression only casts, reshapes or scales."""
     match node:
         case ast.Call() if is_parameter(source, node):
@@ -46,15 +46,17 @@ def _operand(source: Source, node: ast.expr) -> ast.Call | None:
     return None
 
 
-def _finding(source: Source, name: str, value: ast.expr, parameter: ast.Call) -> Finding:
+def _finding(source: CheckedFile, name: str, value: ast.expr, parameter: ast.Call) -> Finding:
     fix = _moved_inside(source, value, parameter)
-    cause = source.span(Role.CAUSE, value, "a plain tensor, unless the op changes nothing")
+    cause = source.span(
+        Role.CAUSE, value, "this is a plain tensor, unless the op returns its input"
+    )
     message = f"`self.{name}` is computed from a Parameter, so it is not registered or trained"
     advice = "cast, move or scale the data first, and wrap it in `Parameter` last"
     return warning(Kind.UNTRAINED_PARAMETER, message, advice, [cause], fix)
 
 
-def _moved_inside(source: Source, value: ast.expr, parameter: ast.Call) -> str:
+def _moved_inside(source: CheckedFile, value: ast.expr, parameter: ast.Call) -> str:
     """Turn `Parameter(data).to(device)` into `Parameter(data.to(device))`."""
     if not parameter.args or isinstance(parameter.args[0], ast.Starred):
         return ""

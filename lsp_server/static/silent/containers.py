@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.names import FunctionNode
 
 from ..program import is_without_grad
-from ..values import Definition
 from .layers import has_weights, is_layer, is_parameter
-from .source import Scope, Source, contains, is_name, own_attribute, warning
+from .scopes import CheckedFile, Scope, contains, is_name, own_attribute, warning
 
 _MODULE_METHODS = {
     *("apply", "buffers", "children", "clear", "compile", "cpu", "cuda", "double", "eval", "float"),
@@ -22,7 +22,7 @@ _MODULE_METHODS = {
 
 @dataclass
 class Container:
-    """A plain collection, and all that its method puts in it."""
+    """A plain list, tuple or dict, with everything that its method adds to it."""
 
     kind: str  # "list", "tuple" or "dict"
     items: list[ast.expr]
@@ -30,7 +30,7 @@ class Container:
     additions: list[ast.stmt] = field(default_factory=list)
 
 
-def check(source: Source) -> Iterator[Finding]:
+def check(source: CheckedFile) -> Iterator[Finding]:
     for scope in source.scopes:
         if not source.is_module(scope.owner):
             continue
@@ -41,12 +41,14 @@ def check(source: Source) -> Iterator[Finding]:
             if container := _stored(source, scope, target, value):
                 is_hidden = any(has_weights(source, item) for item in container.items)
                 filling = [value, *container.additions]
-                if is_hidden and not source.is_taken_charge_of(name, filling):
+                if is_hidden and not source.is_managed_elsewhere(name, filling):
                     yield _finding(source, name, value, container)
 
 
-def _stored(source: Source, scope: Scope, target: ast.expr, value: ast.expr) -> Container | None:
-    """Return the collection that `target = value` stores, be it made here or by the caller."""
+def _stored(
+    source: CheckedFile, scope: Scope, target: ast.expr, value: ast.expr
+) -> Container | None:
+    """Return the collection that `target = value` stores, which the caller may have made."""
     match value:
         case ast.Name(id=name) | ast.Call(ast.Name("list"), [ast.Name(id=name)]):
             if given := _given_to_init(source, scope, name):
@@ -56,9 +58,11 @@ def _stored(source: Source, scope: Scope, target: ast.expr, value: ast.expr) -> 
     return _container(source, scope, value, target)
 
 
-def _given_to_init(source: Source, scope: Scope, parameter: str) -> tuple[Scope, ast.expr] | None:
+def _given_to_init(
+    source: CheckedFile, scope: Scope, parameter: str
+) -> tuple[Scope, ast.expr] | None:
     """Return the argument for a parameter of `__init__`, where the file makes one such module."""
-    if not (scope.owner and isinstance(scope.node, Definition) and scope.node.name == "__init__"):
+    if not (scope.owner and isinstance(scope.node, FunctionNode) and scope.node.name == "__init__"):
         return None
     names = [each.arg for each in scope.node.args.args[1:]]
     if parameter not in names:
@@ -82,9 +86,9 @@ def _given_to_init(source: Source, scope: Scope, parameter: str) -> tuple[Scope,
 
 
 def _container(
-    source: Source, scope: Scope, value: ast.expr, target: ast.expr | None = None
+    source: CheckedFile, scope: Scope, value: ast.expr, target: ast.expr | None = None
 ) -> Container | None:
-    """Return None also where the function does more with the collection than to fill it."""
+    """Return the collection, or None if the function does anything with it besides filling it."""
     names = {ast.unparse(target)} if target else set()
     allowed_mentions = len(names)
     if isinstance(value, ast.Name):
@@ -163,7 +167,7 @@ def _note_addition(container: Container, statement: ast.stmt, names: set[str]) -
         container.additions.append(statement)
 
 
-def _made(source: Source, scope: Scope, item: ast.expr) -> ast.expr:
+def _made(source: CheckedFile, scope: Scope, item: ast.expr) -> ast.expr:
     """Follow a variable to the call that made it, unless it is also put somewhere else."""
     if not isinstance(item, ast.Name) or len(values := scope.names.values_of(item.id)) != 1:
         return item
@@ -173,13 +177,13 @@ def _made(source: Source, scope: Scope, item: ast.expr) -> ast.expr:
     return values[0] if mentions == 2 + initialised and not is_frozen else item
 
 
-def _is_used_as_collection(source: Source, scope: Scope, name: str) -> bool:
+def _is_used_as_collection(source: CheckedFile, scope: Scope, name: str) -> bool:
     """Tell whether another method indexes the attribute, loops over it or passes it on."""
     assert scope.owner is not None
     others = (
         each
         for each in source.methods_of(scope.owner)
-        if each is not scope and isinstance(each.node, Definition)
+        if each is not scope and isinstance(each.node, FunctionNode)
         if not is_without_grad(each.node)  # Layers that only run there are not meant to learn.
     )
     texts = (text for text in map(source.text_of, others) if f"self.{name}" in text)
@@ -188,7 +192,7 @@ def _is_used_as_collection(source: Source, scope: Scope, name: str) -> bool:
     )
 
 
-def _finding(source: Source, name: str, value: ast.expr, container: Container) -> Finding:
+def _finding(source: CheckedFile, name: str, value: ast.expr, container: Container) -> Finding:
     items = container.items
     are_parameters = all(is_parameter(source, item) for item in items)
     shape = "Dict" if container.kind == "dict" else "List"
@@ -205,7 +209,7 @@ def _finding(source: Source, name: str, value: ast.expr, container: Container) -
     return warning(Kind.UNTRAINED_PARAMETER, message, f"keep them in an `nn.{wrapper}`", spans, fix)
 
 
-def _wrapped(source: Source, wrapper: str, value: ast.expr, container: Container) -> str:
+def _wrapped(source: CheckedFile, wrapper: str, value: ast.expr, container: Container) -> str:
     text = source.syntax.text(value)
     if isinstance(value, ast.Name):
         # The wrapper copies the collection, and so would miss what is added to that later.

@@ -9,7 +9,7 @@ from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.kinds import Kind
 
 from .layers import class_of, has_weights, unmoved
-from .source import Scope, Source, is_name, own_attribute, warning
+from .scopes import CheckedFile, Scope, is_name, own_attribute, warning
 
 FLAG = "requires_grad"
 _LIKENESS = 0.85  # `requires_gradient` has more, and `requires_grad_sync` less
@@ -20,13 +20,13 @@ _PARAMETER_LOOPS = ("parameters", "named_parameters")
 _MODULE_LOOPS = ("children", "named_children", "modules", "named_modules")
 
 
-def check(source: Source) -> Iterator[Finding]:
+def check(source: CheckedFile) -> Iterator[Finding]:
     for scope in source.scopes_with(r"(?i)\.r\w*g\w*(\s*=\s*|\()False"):
         freezes = [each for each in map(_freeze, scope.statements) if each]
         faults = [(each, _fault(source, scope, *each[1:])) for each in freezes]
         frozen = [_origin(scope, owner) for (_, owner, _), fault in faults if not fault]
         for (statement, owner, _), fault in faults:
-            # Beside a freeze that works, a stray flag does no harm.
+            # If the same weights are also frozen properly, the line does no harm.
             if fault and not any(_overlap(_origin(scope, owner), each) for each in frozen):
                 yield _finding(source, statement, owner, fault)
 
@@ -43,7 +43,7 @@ def _freeze(statement: ast.stmt) -> tuple[ast.stmt, ast.expr, str] | None:
     return None
 
 
-def _fault(source: Source, scope: Scope, owner: ast.expr, name: str) -> str | None:
+def _fault(source: CheckedFile, scope: Scope, owner: ast.expr, name: str) -> str | None:
     """Return why the attempt freezes nothing, or None where it may work."""
     tensor = _aliased(owner)
     if tensor is not owner:
@@ -67,12 +67,12 @@ def _aliased(node: ast.expr) -> ast.expr:
     return node
 
 
-def _is_read(source: Source, owner: ast.expr, name: str) -> bool:
-    """An attribute that the program reads is a flag of its own."""
+def _is_read(source: CheckedFile, owner: ast.expr, name: str) -> bool:
+    """If the program reads the attribute, it has a meaning of its own."""
     return source.syntax.names(source.syntax.tree).is_flag_read(name, ast.unparse(owner))
 
 
-def _is_parameter(source: Source, scope: Scope, node: ast.expr) -> bool:
+def _is_parameter(source: CheckedFile, scope: Scope, node: ast.expr) -> bool:
     match node:
         case ast.Attribute(attr="weight" | "bias"):
             return True
@@ -83,7 +83,7 @@ def _is_parameter(source: Source, scope: Scope, node: ast.expr) -> bool:
     return bool(values) and all(callee.endswith(".Parameter") for callee in callees)
 
 
-def _is_module(source: Source, scope: Scope, node: ast.expr) -> bool:
+def _is_module(source: CheckedFile, scope: Scope, node: ast.expr) -> bool:
     if isinstance(node, ast.Name) and (looped := _looped(scope, node)):
         collection, method = looped
         return method in _MODULE_LOOPS or (not method and _holds_modules(source, scope, collection))
@@ -93,7 +93,7 @@ def _is_module(source: Source, scope: Scope, node: ast.expr) -> bool:
     return bool(values) and all(_makes_module(source, value) for value in values)
 
 
-def _makes_module(source: Source, value: ast.expr) -> bool:
+def _makes_module(source: CheckedFile, value: ast.expr) -> bool:
     call = unmoved(value)
     callee = source.program.dotted(call.func) if isinstance(call, ast.Call) else ""
     if "Parameter" in callee:
@@ -101,7 +101,7 @@ def _makes_module(source: Source, value: ast.expr) -> bool:
     return has_weights(source, value) or bool(_PRETRAINED.fullmatch(callee))
 
 
-def _holds_modules(source: Source, scope: Scope, node: ast.expr) -> bool:
+def _holds_modules(source: CheckedFile, scope: Scope, node: ast.expr) -> bool:
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
         node = node.value
     values = [unmoved(value) for value in _values(source, scope, node)]
@@ -109,7 +109,7 @@ def _holds_modules(source: Source, scope: Scope, node: ast.expr) -> bool:
     return bool(callees) and callees <= {"torch.nn.Sequential", "torch.nn.ModuleList"}
 
 
-def _values(source: Source, scope: Scope, node: ast.expr) -> list[ast.expr]:
+def _values(source: CheckedFile, scope: Scope, node: ast.expr) -> list[ast.expr]:
     """Return all that is assigned to a variable, or to an attribute of a class in this file."""
     if isinstance(node, ast.Name):
         return scope.names.values_of(node.id)
@@ -143,7 +143,7 @@ def _looped(scope: Scope, variable: ast.Name) -> tuple[ast.expr, str] | None:
 
 
 def _origin(scope: Scope, node: ast.expr) -> str:
-    """Spell an object by the module that it came from: `p` in `net.parameters()` is `net`."""
+    """Name the module that an object came from: `net`, for `p` in `net.parameters()`."""
     match node:
         case ast.Attribute(value=owner, attr=name) if name != "data":
             return f"{_origin(scope, owner)}.{name}"
@@ -158,7 +158,7 @@ def _overlap(one: str, other: str) -> bool:
     return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 
-def _finding(source: Source, statement: ast.stmt, owner: ast.expr, fault: str) -> Finding:
+def _finding(source: CheckedFile, statement: ast.stmt, owner: ast.expr, fault: str) -> Finding:
     fix = f"{source.syntax.text(_aliased(owner))}.{FLAG}_(False)"
     cause = source.span(Role.CAUSE, statement, "the weights still get gradients")
     return warning(Kind.FAILED_FREEZE, fault, f"write `{fix}`", [cause], fix)

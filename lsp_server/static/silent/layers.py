@@ -1,10 +1,10 @@
-"""Whether an expression plainly makes a module or a parameter."""
+"""Whether an expression visibly creates a module or a parameter."""
 
 import ast
 import re
 
 from ..values import Class
-from .source import Source
+from .scopes import CheckedFile
 
 _WITH_WEIGHTS = re.compile(
     r"torch\.nn\.(Lazy)?(Linear|Bilinear|Conv(Transpose)?\dd|(Sync)?BatchNorm(\dd)?|LayerNorm"
@@ -16,7 +16,7 @@ _SWITCHES = ("affine", "elementwise_affine", "requires_grad")
 _MOVES = {"to", "cuda", "cpu", "float", "double", "half", "bfloat16"}
 
 
-def is_parameter(source: Source, node: ast.AST) -> bool:
+def is_parameter(source: CheckedFile, node: ast.AST) -> bool:
     """Tell whether it is a call that makes a parameter to learn."""
     return (
         isinstance(node, ast.Call)
@@ -26,7 +26,7 @@ def is_parameter(source: Source, node: ast.AST) -> bool:
     )
 
 
-def is_layer(source: Source, node: ast.expr) -> bool:
+def is_layer(source: CheckedFile, node: ast.expr) -> bool:
     """Tell whether it is a call that makes a module, with or without weights."""
     call = unmoved(node)
     if not isinstance(call, ast.Call):
@@ -36,7 +36,7 @@ def is_layer(source: Source, node: ast.expr) -> bool:
     return bool(is_of_torch) or source.is_module(class_of(source, call))
 
 
-def has_weights(source: Source, node: ast.expr) -> bool:
+def has_weights(source: CheckedFile, node: ast.expr) -> bool:
     """Tell whether it is a call that makes a parameter, or a module that has one."""
     if is_parameter(source, node):
         return True
@@ -60,7 +60,7 @@ def has_weights(source: Source, node: ast.expr) -> bool:
     return False
 
 
-def class_of(source: Source, node: ast.expr) -> ast.ClassDef | None:
+def class_of(source: CheckedFile, node: ast.expr) -> ast.ClassDef | None:
     """Return the class of this file that a call makes an object of."""
     call = unmoved(node)
     name = source.program.dotted(call.func) if isinstance(call, ast.Call) else ""

@@ -11,7 +11,7 @@ import torch
 
 from lsp_server.files import Unreadable
 from lsp_server.static.check import check_source
-from lsp_server.static.memory import Memory
+from lsp_server.static.memory import CleanFunctions
 from tests.lsp_server.static.test_check import CONFLICTS, CORRECT, MODULE, STEPS, TRAINING
 from tests.lsp_server.static.test_silent import NOT_FROZEN, UNREGISTERED
 
@@ -101,7 +101,7 @@ CHOICES = {
 
 
 def test_after_each_edit_the_check_finds_what_a_fresh_one_finds():
-    rng, memory, marked = random.Random(0), Memory(), 0
+    rng, memory, marked = random.Random(0), CleanFunctions(), 0
     chosen = {}
     for _ in range(300):
         # Stay one or two edits away from the first choices, which have a conflict.

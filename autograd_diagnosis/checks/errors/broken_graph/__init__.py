@@ -1,1 +1,1 @@
-"""`broken-graph`: autograd refused for want of a graph, or a gradient never came."""
+"""`broken-graph`: a tensor has no graph where one is needed, or a `.grad` is None."""

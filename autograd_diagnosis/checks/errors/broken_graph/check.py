@@ -1,4 +1,4 @@
-"""Finds the cut behind a refusal, or behind a `.grad` that is None."""
+"""Finds the op that cut the graph, after an autograd error or a `.grad` that is None."""
 
 import ast
 from collections.abc import Iterable
@@ -40,15 +40,15 @@ class MissingGradient(NamedTuple):
     made: Site | None  # The op that made the tensor, where it is not a leaf.
 
 
-class Fresh(NamedTuple):
-    """Where a tensor was made from no other."""
+class NewTensor(NamedTuple):
+    """Where a tensor was created from no other tensor, as by `torch.zeros`."""
 
     site: Site
     is_constant: bool  # It is a single number, or was computed from such numbers alone.
 
 
 class BrokenGraph(Check):
-    """Explains autograd's refusals, and tests that fail on a missing gradient."""
+    """Explains errors about a missing graph, and tests that fail on a missing gradient."""
 
     kinds = (Kind.BROKEN_GRAPH,)
     wants_ops_with_nodes = False
@@ -56,7 +56,7 @@ class BrokenGraph(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._cuts = context.check(Cuts)
-        self._fresh: WeakTable[Fresh] = WeakTable()
+        self._fresh: WeakTable[NewTensor] = WeakTable()
         self._missing: dict[tuple[int, ...], MissingGradient] = {}
 
     def after_op(self, call: Call) -> None:
@@ -66,7 +66,7 @@ class BrokenGraph(Check):
         elif len(call.results) == 1 and not call.written:
             result = call.results[0]
             if not call.operands or call.op.reads_no_tensor or call.op.enters:
-                self._fresh.put(result, Fresh(call.site, result.numel() == 1))
+                self._fresh.put(result, NewTensor(call.site, result.numel() == 1))
             elif self._fresh:
                 sources = list(map(self._fresh.find, call.operands))
                 if all(each and each.is_constant for each in sources) and sources[0]:
@@ -169,7 +169,7 @@ class BrokenGraph(Check):
         return diagnosis
 
     def _blame_switch(self, marks: Iterable[Mark], note: str) -> Diagnosis | None:
-        """A bare `set_grad_enabled(False)` is no block, and lasts until it is switched back."""
+        """Outside a `with`, `set_grad_enabled(False)` lasts until it is switched back."""
         cut = next((mark.cut for mark in likeliest_first(marks) if not mark.cut.grad_mode), None)
         if cut is None or self.engine.is_grad_enabled() or switch_of(self.spans, cut):
             return None
@@ -181,7 +181,7 @@ class BrokenGraph(Check):
             Kind.BROKEN_GRAPH,
             "gradients were switched off and never on again, so the loss has no graph",
             cut.site,
-            "this lasts beyond its function",
+            "this stays in effect after its function returns",
             location=found[0],
             help="switch them off for a block only: `with torch.no_grad():`",
             notes=[note],
@@ -189,8 +189,8 @@ class BrokenGraph(Check):
             uncertain=len(found) > 1,
         )
 
-    def _was_given_numbers(self, fresh: Fresh, marks: Iterable[Mark]) -> bool:
-        """Say whether a new tensor may hold values that have left a graph."""
+    def _was_given_numbers(self, fresh: NewTensor, marks: Iterable[Mark]) -> bool:
+        """Say whether a new tensor may have been built from numbers that came out of a graph."""
         if any(mark.is_sure for mark in marks):
             return True
         is_literal = self.spans.locate(fresh.site).has_literal_first_argument()
@@ -249,17 +249,17 @@ class BrokenGraph(Check):
         if not ranked:
             return None
         first = ranked[0]
-        rivals: dict[str, Span] = {}
+        other_cuts: dict[str, Span] = {}
         for mark in ranked[1:]:
             if rank(mark) == rank(first):
                 place = spans.place(mark.cut.site)
-                rivals.setdefault(place, spans.span(mark.cut.site, Role.STEP, "and here"))
-        rivals.pop(spans.place(first.cut.site), None)
+                other_cuts.setdefault(place, spans.span(mark.cut.site, Role.STEP, "and here"))
+        other_cuts.pop(spans.place(first.cut.site), None)
         notes = [note]
         if not first.is_sure:
             notes.append("values cannot be followed through Python or NumPy: this is the last cut")
-        if rivals:
-            notes.append("several cuts lie on the way, so the cause is uncertain")
+        if other_cuts:
+            notes.append("the graph is cut in several places, so the cause is uncertain")
         what, help = describe_cut(spans, first.cut)
         return self.diagnose(
             Kind.BROKEN_GRAPH,
@@ -268,8 +268,8 @@ class BrokenGraph(Check):
             "the graph is cut here",
             help=help,
             notes=notes,
-            others=[*switch_of(spans, first.cut), *list(rivals.values())[:MAX_OTHER_CUTS]],
-            uncertain=bool(rivals) or not first.is_sure,
+            others=[*switch_of(spans, first.cut), *list(other_cuts.values())[:MAX_OTHER_CUTS]],
+            uncertain=bool(other_cuts) or not first.is_sure,
         )
 
     def _is_logging(self, mark: Mark) -> bool:

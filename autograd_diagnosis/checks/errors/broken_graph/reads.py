@@ -30,7 +30,7 @@ def failed_on_read(spans: Spans, failing: FailingStatements, site: Site) -> bool
 
 
 def _wants_none(path: Sequence[ast.expr | ast.stmt]) -> bool:
-    """Say whether the statement is content with None, as `assert x.grad is None and ...` is."""
+    """Say whether the statement expects None, as `assert x.grad is None and ...` does."""
     match path[-2:]:
         case [ast.Compare(ops=[op], comparators=[ast.Constant(value=None)]), _]:
             statement = next(node for node in reversed(path) if isinstance(node, ast.stmt))
@@ -48,7 +48,7 @@ def _wants_none(path: Sequence[ast.expr | ast.stmt]) -> bool:
 
 
 def _collector(path: Sequence[ast.expr | ast.stmt]) -> str:
-    """Return the name that gathers what has no gradient: `missing = [... if p.grad is None]`."""
+    """Return the variable `missing`, for `missing = [... if p.grad is None]`."""
     match path[-2:]:
         case [ast.Compare(ops=[ast.Is()], comparators=[ast.Constant(value=None)]), _]:
             match next(node for node in reversed(path) if isinstance(node, ast.stmt)):

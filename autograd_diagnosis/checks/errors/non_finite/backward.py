@@ -57,7 +57,7 @@ class GradientTaints:
         if receiver is None:
             return
         in_pass, gradient = PassTaints.of(run.backward), run.grad_inputs[position]
-        # A reentrant checkpoint returns what a pass of its own has explained.
+        # A reentrant checkpoint returns gradients that its nested pass has already explained.
         is_passed_on = any(gradient is each for each in run.grad_outputs or ())
         own = () if is_passed_on else self._forward.taints_of(gradient)
         taints = (
@@ -128,7 +128,7 @@ class GradientTaints:
     def _from_outside(
         self, backward: Backward, run: NodeRun | None, gradient: Tensor, what: str
     ) -> Taints:
-        """No node made it: a hook did, or the caller, or another process, or the adding up."""
+        """Explain a gradient that came from a hook, the caller, another process or accumulation."""
         if taints := self._forward.taints_of(gradient):
             for taint in taints:
                 taint.origin.is_gradient |= taint.origin.time > backward.serial

@@ -39,15 +39,15 @@ Earlier = dict[int, Tensor | None]  # By id, copies of what a call writes, from 
 
 
 class CheckedStorages(WeakTable[bool]):
-    """The storages whose values were looked at, so that they are tainted unless finite."""
+    """The storages that were checked for non-finite values. Those without a taint are finite."""
 
 
 class ForwardTaints:
-    """Finds out which taints a non-finite result continues, and whether it starts one."""
+    """Finds which taints a non-finite result inherits, and whether it starts a new one."""
 
     def __init__(self, state: TraceState) -> None:
         self.tainted = state.table(TaintedStorages)
-        # The non-finite numbers that have lately left a tensor for Python.
+        # The latest non-finite Python numbers that came from tensors, as by `.item()`.
         self.numbers: deque[tuple[float, Taints]] = deque(maxlen=MAX_NUMBERS)
         self.witnesses = Witnesses(state)
         self._state = state
@@ -117,13 +117,13 @@ class ForwardTaints:
         """Say whether a call assigns to a large tainted tensor, and can make no new origin.
 
         Such a table is not searched at each assignment, or filling it would be quadratic. Only
-        where a NaN has rivals is it searched for a while, as the assignment may mend one of them.
+        if it has NaNs of several origins is it searched for a while, as one may be overwritten.
         """
         if call.name != "__setitem__" or call.targets[0].numel() <= LARGE:
             return False
         target, value = call.targets[0], call.args[-1]
         taints, is_tensor = self.taints_of(target), isinstance(value, self._engine.tensor_type)
-        if _has_nan_with_rivals([*taints, *(self.taints_of(value) if is_tensor else ())]):
+        if _has_nan_and_several_origins([*taints, *(self.taints_of(value) if is_tensor else ())]):
             searched = self._searched.find(self._engine.storage(target)) or 0
             if searched < MAX_SEARCHED_ELEMENTS:
                 return False
@@ -141,7 +141,7 @@ class ForwardTaints:
         return self.taint(table, [replace(taint, places=None) for taint in (*old, *new)])
 
     def forget_garbage(self, tensor: Tensor) -> None:
-        """Forget what `empty` left in a buffer that something out of sight is about to fill."""
+        """Forget the values that `empty` left in a buffer, which untraced code is about to fill."""
         storage = self._engine.storage(tensor)
         taints = self.tainted.find(storage) or ()
         self.tainted.discard(storage)
@@ -224,7 +224,7 @@ class ForwardTaints:
         return inputs
 
     def _taints_of_number(self, number: Any) -> Taints:
-        """A NaN that has left a tensor is the likeliest source of the next one from Python."""
+        """A Python NaN most likely comes from the last non-finite `.item()`."""
         taints = self._same_number(number)
         if taints or not cmath.isnan(number) or number is math.nan:
             return taints
@@ -250,7 +250,7 @@ def is_safe_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < _SAFE_IN_EVERY_DTYPE
 
 
-def _has_nan_with_rivals(taints: Sequence[Taint]) -> bool:
+def _has_nan_and_several_origins(taints: Sequence[Taint]) -> bool:
     stacks = {taint.origin.site.key for taint in taints}
     return len(stacks) > 1 and any(taint.is_nan for taint in taints)
 

@@ -20,10 +20,10 @@ _FORWARD = {
     "pow": "a negative base has no fractional power, and a large one overflows: clamp the base",
     "kl_div": "the input must be log-probabilities, and the target probabilities",
     "normalize": "pass a larger `eps`, or keep vectors of zeros away from it",
-    "cross_entropy": "no target may point at a masked logit, and some must have a weight",
+    "cross_entropy": "no target may point at a masked logit, and the weights must not all be zero",
 }
 _ZERO = "its slope at zero is infinite: add a small number inside, as in `(x + 1e-12).sqrt()`"
-_GAPS = "its gradient divides by the gaps between the values: perturb the matrix to part them"
+_GAPS = "its gradient divides by the gaps between the values: add a little noise to the matrix"
 _BACKWARD = {
     **dict.fromkeys(["sqrt", "rsqrt", "norm", "vector_norm", "std", "hypot", "cdist"], _ZERO),
     **dict.fromkeys(["acos", "asin", "atanh", "arccos", "arcsin"], _DOMAIN),
@@ -37,7 +37,7 @@ _BACKWARD = {
 
 _NO_LABELS = (
     "every label of this batch is `ignore_index`, so the loss is a mean over nothing: "
-    "skip such batches, or keep some label in each, as by truncating less"
+    "skip such batches, or keep a label in each, for example by truncating less"
 )
 _HALF_ZERO = (
     "in float16, an `eps` below 6e-8 and the square of a small number round to zero: "
@@ -49,17 +49,17 @@ def help_for(taint: Taint, collector: Collector) -> str:
     """Return "" where the evidence does not pick a fix."""
     origin = taint.origin
     if origin.is_runaway and collector.backward_count > 1:
-        return "the inputs were vast already: find what makes them so, in the data or the weights"
+        return "the inputs were already huge: find out why, in the data or in the weights"
     match origin.source:
         case Source.UNSEEN if collector.settings.from_backward > 1:
             return "it may have arisen before tracing began: trace from an earlier step"
         case Source.UNSEEN:
             return "find where this op's input is loaded or made, and test it with `isfinite()`"
         case Source.NUMBER:
-            return "find where that number is computed, and guard it, as against an empty mean"
+            return "find where that number is computed, and check for cases such as an empty mean"
         case Source.DATA:
             return (
-                "mend the data before any op uses it: drop or fill missing values, and guard any "
+                "clean the data before any op uses it: drop or fill missing values, and guard any "
                 "division that prepares it"
             )
         case Source.UNINITIALISED:
@@ -75,9 +75,12 @@ def help_for(taint: Taint, collector: Collector) -> str:
             )
         return "lower the learning rate, or clip the gradients"
     if taint.fed_by and "softmax" in origin.site.op:
-        return "a row is masked whole: keep one entry of each row, or mask with a finite number"
+        return "a whole row is masked: keep one entry of each row, or mask with a finite number"
     if taint.fed_by:
-        return "an inf from a mask meets a zero or another inf: mask after this op, or finitely"
+        return (
+            "the mask's inf is combined with a zero or another inf: mask after this op, "
+            "or mask with a large finite number"
+        )
     return _for_op(origin)
 
 
@@ -101,7 +104,7 @@ def _for_op(origin: Origin) -> str:
     if op == "pow" and inputs[:1] == (0,):
         return "a negative power of zero is infinite: `x.clamp_min(eps)` first"
     if op.endswith(".apply"):
-        return "a kernel in its forward made this from the inputs shown: guard them, or the kernel"
+        return "its forward made this from the inputs shown: check them, or fix its kernel"
     if op not in _FORWARD and not origin.is_nan:
         return "the result is beyond its dtype's range: scale or clamp the inputs shown"
     return _FORWARD.get(op, "")

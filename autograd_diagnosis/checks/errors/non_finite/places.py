@@ -1,6 +1,6 @@
-"""Tells rival taints apart by the elements that each has spoilt.
+"""When a tensor has non-finite values from several origins, tracks which elements each made.
 
-A missing label that is masked out must not outrank the NaN beside it that reaches the loss.
+Without that, a missing label that is later masked out could be blamed for another element's NaN.
 """
 
 from collections.abc import Sequence
@@ -36,11 +36,11 @@ def with_places(
     taints: Sequence[Taint],
     elementwise: bool,
 ) -> Sequence[Taint]:
-    """Give each of a result's taints its places, and drop those that the op has left behind."""
-    rivals = {taint.origin for taint in taints if not taint.is_deliberate}
+    """Give each taint its offsets in the result, and drop the taints that did not reach it."""
+    accidental = {taint.origin for taint in taints if not taint.is_deliberate}
     assigns = call.name == "__setitem__"
     can_follow = elementwise or ((call.op.selects or assigns) and state.extras.api is not None)
-    if len(rivals) < 2 or not can_follow:
+    if len(accidental) < 2 or not can_follow:
         return taints
     tainted = [each for each in inputs if each.taints]
     tensors = [result, *(each.tensor for each in tainted if each.tensor is not None)]
@@ -62,7 +62,7 @@ def with_places(
                 mask = _selected(state, call, mask)
             masks[taint.origin] = masks.get(taint.origin, False) | (mask & bad)
     unexplained = bad.copy()
-    for origin in rivals & masks.keys():
+    for origin in accidental & masks.keys():
         unexplained &= ~masks[origin]
     offsets = _offsets(result)
     placed = [replace(t, places=offsets[masks.get(t.origin, unexplained)]) for t in taints]

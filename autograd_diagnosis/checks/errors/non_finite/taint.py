@@ -1,4 +1,4 @@
-"""A taint says where a tensor's non-finite values began, and where they became NaN."""
+"""A taint records which op made a tensor's non-finite values, and which turned them to NaN."""
 
 import cmath
 import itertools
@@ -28,7 +28,7 @@ class Source(Enum):
     COMPUTED = auto()
     LITERAL = auto()  # It is an inf that was written on purpose.
     DATA = auto()
-    NUMBER = auto()  # It was given as a Python number, whose past was not seen.
+    NUMBER = auto()  # It came in as a Python number, so its origin is unknown.
     UNINITIALISED = auto()
     UNSEEN = auto()  # It was there when the trace first looked.
     REMOTE = auto()  # It came from another process, which will report it.
@@ -65,7 +65,7 @@ class Origin:
 
     @property
     def is_runaway(self) -> bool:
-        """Whether its inputs were already far beyond any sane value."""
+        """Whether its inputs were already huge, so that the overflow is only a symptom."""
         return self.largest > (_RUNAWAY_FLOAT64 if self.dtype == "float64" else _RUNAWAY)
 
     @property
@@ -84,7 +84,7 @@ class Taint:
     is_nan: bool
     fed_by: tuple[Origin, ...] = ()
     became_nan_at: Origin | None = None
-    places: Array | None = None  # Offsets in the storage. They are kept only among rivals.
+    places: Array | None = None  # Offsets in the storage, if it has several origins.
     is_guess: bool = False  # It was followed through arithmetic on Python numbers.
 
     @property
@@ -117,7 +117,7 @@ def make_origin(
     inputs: Sequence[Any],
     elementwise: bool,
 ) -> Origin:
-    """`inputs` are arrays and numbers. Of several bad elements, a NaN says the most."""
+    """`inputs` are arrays and numbers. A NaN is shown in preference to an inf."""
     xp, shape = space.xp, tuple(values.shape)
     nan = bad & xp.isnan(values)
     by_row = bad.reshape(shape[0] if shape else 1, -1).any(1)
@@ -179,7 +179,7 @@ def propagate(
     bad, nan = ~xp.isfinite(values), xp.isnan(values)
     tainted = [each for each in inputs if each.taints]
     unexplained, became_nan = bad, nan
-    reaches: list[Any] = []  # For each tainted input, whether it has spoilt some of the result.
+    reaches: list[Any] = []  # For each tainted input, whether it reached the result.
     for each in tainted:
         given = space.array(each.values)
         if elementwise:
@@ -211,7 +211,7 @@ def propagate(
 
 
 def likeliest_first(taints: Iterable[Taint]) -> Taints:
-    """Rank taints as causes. Keep one for each stack, so that a loop adds nothing."""
+    """Sort taints by how likely each is the cause. Keep one for each call stack."""
     ranked = sorted(
         taints,
         key=lambda taint: (
@@ -244,7 +244,7 @@ def fits(inputs: Iterable[Any], shape: tuple[int, ...]) -> bool:
 
 
 def _become_nan(sources: Sequence[Taint], at: Origin) -> list[Taint]:
-    """An inf by accident stays the cause of its NaN. One on purpose makes this op the cause."""
+    """An accidental inf stays the cause of its NaN. For a mask's inf, this op is the cause."""
     accidents = [
         replace(taint, is_nan=True, became_nan_at=at, places=None)
         for taint in sources
@@ -268,7 +268,7 @@ def _largest(xp: Any, values: Any) -> Any:
     if "float" not in str(values.dtype) and "complex" not in str(values.dtype):
         return 0.0
     sizes = xp.abs(values)
-    # The lowest float is a mask, and has not grown to that.
+    # Ignore the dtype's extreme value: that is a mask, not a value that has grown.
     return xp.where(sizes < xp.finfo(sizes.dtype).max, sizes, 0).max()
 
 

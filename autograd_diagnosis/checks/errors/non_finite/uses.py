@@ -1,4 +1,4 @@
-"""Notes where the program looks at non-finite values: in a guard, or in a statement that fails."""
+"""Records where the program uses non-finite values: in an `if`, or in a statement that fails."""
 
 import cmath
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ class NonFiniteUses:
         return operands
 
     def note_finite_result(self, call: Call, operands: Sequence[Tensor]) -> None:
-        """A call has made nothing new that is not finite from the non-finite `operands`."""
+        """A call was given the non-finite `operands`, and made no new non-finite values."""
         results = call.results
         if results and all(map(is_inexact, results)) and all(self._forward.are_finite(results)):
             if use := self._uses.get(call.site.key):
@@ -96,7 +96,7 @@ class NonFiniteUses:
         return (op.exits and has_bad_number) or (op.tests_values and failing.read(site))
 
     def _may_read(self, call: Call, operand: Tensor) -> bool:
-        """Memory that its owner may have unmapped is read only when the program reads it."""
+        """Shared or mapped memory may be gone, so read it only when the program does."""
         storage = self._state.known_storage(operand) if call.op.views or call.op.aliases else None
         return storage is None or not storage.is_borrowed
 

@@ -42,7 +42,7 @@ class Witnesses:
                 return False
         witnesses = []
         if not self._engine.is_finite(tensor):
-            # A table that is filled from one end keeps a witness at the other.
+            # Keep the first and the last, as a table is often filled in from one end.
             bad = ~space.xp.isfinite(values).reshape(-1)
             first, from_end = space.read([space.first(bad), space.first(space.xp.flip(bad, (0,)))])
             witnesses = [unravel(each, shape) for each in (first, len(bad) - 1 - from_end)]

@@ -1,4 +1,4 @@
-"""Decides whether a write to a saved tensor has done harm."""
+"""Decides whether a write to a saved tensor has changed a gradient."""
 
 from collections.abc import Sequence
 
@@ -22,14 +22,14 @@ class Overwrite(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._tracker = context.check(SavedTensors)
-        # For a running node, what has changed, and the inputs whose gradients depend on that.
+        # For each running node, the saved tensors that changed and the inputs that this affects.
         self._changed: dict[NodeRun, list[tuple[Saved, Sequence[int]]]] = {}
 
     def node_started(self, run: NodeRun) -> None:
         if run.record is None:
             return
         for saved in run.record.check_data.get(Saved, ()):
-            if saved.checksum is not None and (inputs := self._spoilt_inputs(run, saved)):
+            if saved.checksum is not None and (inputs := self._affected_inputs(run, saved)):
                 self._changed.setdefault(run, []).append((saved, inputs))
 
     def node_finished(self, run: NodeRun) -> None:
@@ -49,7 +49,7 @@ class Overwrite(Check):
         if error.problem is Problem.OVERWRITTEN and run is not None and run.record is not None:
             self.collector.explain(error.exception, self._explain_conflict(run, run.record, error))
 
-    def _spoilt_inputs(self, run: NodeRun, saved: Saved) -> Sequence[int]:
+    def _affected_inputs(self, run: NodeRun, saved: Saved) -> Sequence[int]:
         tensor = saved()
         if tensor is None:
             return ()

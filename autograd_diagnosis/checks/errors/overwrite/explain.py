@@ -1,4 +1,4 @@
-"""Words a finding about an overwritten tensor."""
+"""Builds the finding for an overwritten tensor."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def explain_overwrite(
     elif alias is None:
         writer, label = first.site, "changed by the time this ran"
         others.append(spans.span(saved.intact_at, Role.STEP, "still unchanged here"))
-        message = f"a tensor was overwritten out of sight {after}"
+        message = f"a tensor was overwritten by untraced code {after}"
         notes = [*notes, "the write itself was not seen: it came from C++ or another thread"]
         help = f"pass a copy (`.clone()`) to the op at {spans.place(forward)}"
     else:

@@ -1,4 +1,4 @@
-"""How to speak of a write: what it overwrote, and what to do instead."""
+"""The wording for an in-place write: what it overwrote, and what to do instead."""
 
 import ast
 
@@ -41,7 +41,7 @@ def target_text(spans: Spans, site: Site) -> str:
             pass
         case ast.Call() as call:
             target = _written_argument(call, site.op)
-    # What is indexed by a plain key may be a list or a dict, and not the tensor.
+    # In `x[key]`, `x` may be a list or a dict, so only slices are stripped.
     while isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice | ast.Tuple):
         target = target.value
     is_named = isinstance(target, ast.Name | ast.Attribute | ast.Subscript)
@@ -82,7 +82,7 @@ def help_for_write(spans: Spans, site: Site, forward: Site, backward: Site) -> s
 
 
 def rewritten_write(spans: Spans, site: Site, reads_its_target: bool = False) -> str:
-    """Return the help for a write that has a form which is not in place, or else ""."""
+    """Return help that gives the write's out-of-place form, or "" if it has none."""
     if not spans.is_direct(site) and op_named(site.op).writes is None:
         path, _, layer = site.module.rpartition(": ")
         return f"pass `inplace=False` to the {layer or 'layer'}{f' at `{path}`' if path else ''}"
@@ -90,7 +90,7 @@ def rewritten_write(spans: Spans, site: Site, reads_its_target: bool = False) ->
     if location.syntax is None:
         return ""
     place = location.syntax, location.start, location.end
-    # A copy that is made first does not help a statement that reads what it writes.
+    # If the statement reads what it writes, cloning the tensor beforehand does not help.
     rewrite = out_of_place(*place) or (copy_reads(*place) if reads_its_target else None)
     if rewrite is not None:
         return f"write `{' '.join(rewrite.text.split())}`"

@@ -1,4 +1,4 @@
-"""The file as the checks for silent faults read it: scope by scope."""
+"""The scopes and classes of a file, for the checks that give warnings."""
 
 import ast
 import functools
@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from autograd_diagnosis.model.finding import Finding, Role, Span
 from autograd_diagnosis.model.kinds import Kind, Severity
-from autograd_diagnosis.source.names import Names, assignments
+from autograd_diagnosis.source.names import FunctionNode, Names, assignments
 
-from ..graph import Site
+from ..graph import SyntaxNode
 from ..program import BLOCKS, Program
-from ..values import Definition, Imported
+from ..values import Imported
 
 _MODULE_BASES = re.compile(
     r"^torch\.nn\.(?!.*(Parameter|Buffer)$)|LightningModule$|PreTrainedModel$"
 )
 # A statement with one of these words registers weights, hands them on, or freezes them.
-_TAKES_CHARGE = re.compile(
+_MANAGES_WEIGHTS = re.compile(
     r"Module(List|Dict)|Sequential|Parameter|add_module|register_|setattr|_modules\b|parameters\b"
     r"|[Oo]ptim|param_group|params\b|requires_grad|\.grad\b|\.eval\(|no_grad|[Ff]reeze"
 )
@@ -30,7 +30,7 @@ _CUSTOM_REGISTRY = ("parameters", "named_parameters", "__setattr__")
 class Scope:
     """A function's body, or the top level of the file."""
 
-    node: Definition | ast.Module
+    node: FunctionNode | ast.Module
     owner: ast.ClassDef | None  # the class, for a method
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class Scope:
         return None
 
 
-class Source:
+class CheckedFile:
     """One file, with the questions that several checks ask of it."""
 
     def __init__(self, program: Program, path: str) -> None:
@@ -78,7 +78,7 @@ class Source:
         return "\n".join(self.syntax.lines[statement.lineno - 1 : statement.end_lineno])
 
     def scopes_with(self, pattern: str) -> list[Scope]:
-        """Searching the text first spares a large file's other functions from being read."""
+        """Return the scopes whose text matches. This is much faster than walking every scope."""
         search = re.compile(pattern).search
         return [each for each in self.scopes if search(self.text_of(each))]
 
@@ -92,16 +92,16 @@ class Source:
         bases = (base for each in self.program.lineage(owner) for base in each.bases)
         return any(_MODULE_BASES.search(self.program.dotted(base)) for base in bases)
 
-    def is_taken_charge_of(self, attribute: str, besides: Iterable[ast.AST]) -> bool:
+    def is_managed_elsewhere(self, attribute: str, besides: Iterable[ast.AST]) -> bool:
         """Tell whether code anywhere in the file may register, optimize or freeze an attribute."""
         mention = rf"\.{attribute}\b|[\"']{attribute}[\"']"
         for scope in self.scopes_with(mention):
             for statement in scope.statements:
-                if isinstance(statement, Definition | ast.ClassDef | ast.If):
+                if isinstance(statement, FunctionNode | ast.ClassDef | ast.If):
                     continue
                 if not any(contains(statement, node) for node in besides):
                     text = self.lines_of(statement)
-                    if re.search(mention, text) and _TAKES_CHARGE.search(text):
+                    if re.search(mention, text) and _MANAGES_WEIGHTS.search(text):
                         return True
         return False
 
@@ -114,7 +114,7 @@ class Source:
         ]
         return min(spellings, key=len, default=None)
 
-    def span(self, role: Role, site: Site, label: str) -> Span:
+    def span(self, role: Role, site: SyntaxNode, label: str) -> Span:
         return self.program.span(self._path, role, site, label)
 
 
@@ -129,11 +129,11 @@ def statements_in(parent: ast.AST) -> Iterator[ast.stmt]:
         for node in getattr(parent, block, ()):
             if isinstance(node, ast.stmt):
                 yield node
-            if not isinstance(node, Definition | ast.ClassDef):
+            if not isinstance(node, FunctionNode | ast.ClassDef):
                 yield from statements_in(node)
 
 
-def contains(outer: Site, inner: ast.AST) -> bool:
+def contains(outer: SyntaxNode, inner: ast.AST) -> bool:
     return outer.lineno <= getattr(inner, "lineno", 0) <= (outer.end_lineno or outer.lineno)
 
 
