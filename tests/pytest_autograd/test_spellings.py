@@ -176,3 +176,10 @@ def test_a_skipped_nan_loss_gets_a_warning(torch, backward):
         for sign in (1, -1, 1):
             backward((sign * weight).log().sum())
     assert [(each.kind, each.severity) for each in block.findings] == [("nan-forward", "warning")]
+
+
+def test_a_lazy_weight_that_becomes_a_column_is_no_fault(capsys):
+    torch = importlib.import_module("torch")
+    with pytest_autograd.watch():
+        torch.nn.LazyLinear(3)(torch.ones(2, 1)).sum().backward()
+    assert "fault of its own" not in capsys.readouterr().err

@@ -97,14 +97,15 @@ class LossBroadcast(EvidenceCheck):
     def _note_columns(self, call: Call) -> None:
         """Remember the columns whose dimension the program added, and those computed from them."""
         for result in call.results:
-            shape = result.shape if result.ndim > 1 and not _is_nested(result) else (0, 0)
+            # A lazy module's parameter has `size()`, but its `shape` raises.
+            shape = result.size() if result.ndim > 1 and not _is_nested(result) else (0, 0)
             if shape[1] != 1 or shape[0] == 1 or not call.operands:
                 continue
             if _adds_a_dimension(call, result):
                 self._columns.put(result, AddedDimension(call.site, now()))
             elif call.op.is_elementwise or len(call.operands) == 1:
                 # A dimension that was added to match another column says nothing about pairs.
-                sources = [self._columns.find(x) for x in call.operands if x.shape == shape]
+                sources = [self._columns.find(x) for x in call.operands if x.size() == shape]
                 if sources and all(sources) and sources[0] is not None:
                     self._columns.put(result, sources[0])
 
