@@ -18,6 +18,7 @@ from autograd_core.devices import Device, check_device
 from autograd_core.linalg.legacy import LinalgMethods
 from autograd_core.memory import Array, Geometry, allocation
 from autograd_core.ops.arithmetic import ArithmeticMethods
+from autograd_core.ops.complex_numbers import ComplexMethods, imag, real
 from autograd_core.ops.composite import CompositeMethods
 from autograd_core.ops.conversion import ConversionMethods
 from autograd_core.ops.define import op, report
@@ -41,6 +42,7 @@ from autograd_core.ops.searching import SearchingMethods
 from autograd_core.ops.selection import SelectionMethods
 from autograd_core.ops.slicing import SlicingMethods
 from autograd_core.ops.special_functions import SpecialMethods
+from autograd_core.ops.spectral import SpectralMethods
 from autograd_core.ops.stacking import StackingMethods
 from autograd_core.ops.statistics import StatisticsMethods
 from autograd_core.ops.unary import UnaryMethods
@@ -52,6 +54,7 @@ from autograd_core.tensor_base import (
     TensorBase,
     VersionCounter,
     alias,
+    is_inexact,
     is_tensor,
     needs_grad,
     wrap,
@@ -64,6 +67,7 @@ from autograd_core.warn import warn
 class Tensor(
     TensorBase,
     ArithmeticMethods,
+    ComplexMethods,
     CompositeMethods,
     ConversionMethods,
     ElementwiseMethods,
@@ -87,6 +91,7 @@ class Tensor(
     SelectionMethods,
     SlicingMethods,
     SpecialMethods,
+    SpectralMethods,
     StackingMethods,
     StatisticsMethods,
     UnaryMethods,
@@ -115,7 +120,7 @@ class Tensor(
                 "you can only change requires_grad flags of leaf variables. To use a computed "
                 "variable without its history, use var.detach()."
             )
-        if flag and not self.is_floating_point():
+        if flag and not is_inexact(self):
             raise RuntimeError(
                 "only Tensors of floating point and complex dtype can require gradients"
             )
@@ -127,7 +132,7 @@ class Tensor(
             raise TypeError(f"requires_grad must be bool, not {type(requires_grad).__name__}")
         if not requires_grad and self._grad_fn is not None:
             self.requires_grad = False
-        if requires_grad and not self.is_floating_point():
+        if requires_grad and not is_inexact(self):
             raise RuntimeError("only Tensors of floating point dtype can require gradients")
         if requires_grad and self._counter.is_inference and not state.inference:
             raise RuntimeError(
@@ -199,7 +204,19 @@ class Tensor(
 
     @property
     def real(self) -> Tensor:
-        return self
+        return real(self) if self.is_complex() else self
+
+    @real.setter
+    def real(self, value: Operand) -> None:
+        self.real.copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        return imag(self)
+
+    @imag.setter
+    def imag(self, value: Operand) -> None:
+        self.imag.copy_(value)
 
     @property
     def T(self) -> Tensor:
@@ -209,7 +226,15 @@ class Tensor(
     def mT(self) -> Tensor:
         return cast(Tensor, report("mT", _transpose_matrices, self))
 
-    mH = mT
+    @property
+    def H(self) -> Tensor:
+        if self.ndim not in (0, 2):
+            raise RuntimeError(f"tensor.H is only supported on matrices. Got {self.ndim}-D tensor.")
+        return self.mH
+
+    @property
+    def mH(self) -> Tensor:
+        return self.adjoint()
 
     def backward(
         self,
@@ -368,7 +393,7 @@ def _get_data(tensor: Tensor) -> Tensor:
 def _set_data(tensor: Tensor, value: object) -> None:
     if not is_tensor(value):
         raise TypeError(f"Variable data has to be a tensor, but got {type(value).__name__}")
-    if needs_grad(tensor) and not value.is_floating_point():
+    if needs_grad(tensor) and not is_inexact(value):
         raise RuntimeError(
             "data set to a tensor that requires gradients must be floating point or complex dtype"
         )

@@ -11,7 +11,7 @@ NumpyType: TypeAlias = "np.dtype[Any]"
 
 
 class dtype:
-    """An element type. Those that NumPy cannot hold exist only to be refused by name."""
+    """An element type."""
 
     def __init__(self, name: str, legacy_name: str, numpy_type: type | None = None) -> None:
         self.name = name
@@ -23,13 +23,18 @@ class dtype:
 
     @property
     def numpy(self) -> NumpyType:
-        if self._numpy is None:
-            raise NotImplementedError(f"{self} is not supported by autograd_core")
+        assert self._numpy is not None
         return self._numpy
 
     @property
     def itemsize(self) -> int:
         return self.numpy.itemsize
+
+    def to_real(self) -> dtype:
+        return BY_NUMPY_TYPE[real_type(self.numpy)]
+
+    def to_complex(self) -> dtype:
+        return BY_NUMPY_TYPE[complex_type(self.numpy)]
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"
@@ -63,19 +68,30 @@ float16 = dtype("float16", "Half", np.float16)
 float32 = dtype("float32", "Float", np.float32)
 float64 = dtype("float64", "Double", np.float64)
 bfloat16 = _BFloat16("bfloat16", "BFloat16")
-complex64 = dtype("complex64", "ComplexFloat")
-complex128 = dtype("complex128", "ComplexDouble")
+complex64 = dtype("complex64", "ComplexFloat", np.complex64)
+complex128 = dtype("complex128", "ComplexDouble", np.complex128)
 
-SUPPORTED = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+SUPPORTED = (
+    bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64,
+    complex128,
+)  # fmt: skip
 BY_NUMPY_TYPE = {each.numpy: each for each in SUPPORTED if each is not bfloat16}
 BOOL, INT64 = bool_.numpy, int64.numpy
 FLOAT16, FLOAT32, FLOAT64 = float16.numpy, float32.numpy, float64.numpy
+COMPLEX64, COMPLEX128 = complex64.numpy, complex128.numpy
 # NumPy's `kind` of each floating-point type. It gives bfloat16, which it does not know, "V".
 FLOAT_KINDS = "fV"
+# The floating-point and complex types: those that can have a gradient.
+INEXACT_KINDS = "fVc"
 HALF_TYPES = {FLOAT16}
 
-_BY_PYTHON_TYPE: dict[object, dtype] = {bool: bool_, int: int64, float: float64}
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2}
+_BY_PYTHON_TYPE: dict[object, dtype] = {
+    bool: bool_,
+    int: int64,
+    float: float64,
+    complex: complex128,
+}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}
 _default = float32
 
 
@@ -105,8 +121,6 @@ def own_type(foreign: NumpyType) -> NumpyType:
     """The engine's object for the type of an array from outside. Fast paths compare by identity."""
     if foreign.kind == "V" and foreign.name == "bfloat16":
         return bfloat16.numpy
-    if foreign.kind == "c":
-        raise NotImplementedError("complex numbers are not supported by autograd_core")
     if foreign not in BY_NUMPY_TYPE:
         raise TypeError(f"can't convert np.ndarray of type {foreign} to a tensor")
     return BY_NUMPY_TYPE[foreign].numpy
@@ -120,7 +134,7 @@ def numpy_type_of_number(number: object) -> NumpyType:
     if isinstance(number, float | np.floating):
         return _default.numpy
     if isinstance(number, complex | np.complexfloating):
-        raise NotImplementedError("complex numbers are not supported by autograd_core")
+        return complex_type(_default.numpy)
     raise TypeError(f"expected a Tensor or a number, but got {type(number).__name__}")
 
 
@@ -130,7 +144,7 @@ def legacy_name(numpy_type: NumpyType) -> str:
 
 
 def category(numpy_type: NumpyType) -> int:
-    """Booleans rank below integers, and integers below floats, whatever their width."""
+    """The order is boolean, integer, floating-point, complex, whatever the width."""
     return _CATEGORY[numpy_type.kind]
 
 
@@ -139,10 +153,26 @@ def working_type(numpy_type: NumpyType) -> NumpyType:
     return FLOAT32 if numpy_type in HALF_TYPES else numpy_type
 
 
+def real_type(numpy_type: NumpyType) -> NumpyType:
+    """The type of a complex number's parts. Any other type stays as it is."""
+    if numpy_type.kind != "c":
+        return numpy_type
+    return FLOAT32 if numpy_type == COMPLEX64 else FLOAT64
+
+
+def complex_type(numpy_type: NumpyType) -> NumpyType:
+    """The narrowest complex type with the precision of a floating-point one."""
+    return COMPLEX128 if numpy_type in (FLOAT64, COMPLEX128) else COMPLEX64
+
+
+def double_type(numpy_type: NumpyType) -> NumpyType:
+    return COMPLEX128 if numpy_type.kind == "c" else FLOAT64
+
+
 def promote(first: NumpyType, second: NumpyType) -> NumpyType:
     if first != second and first in HALF_TYPES and second in HALF_TYPES:
         return FLOAT32
-    if category(first) == category(second):
+    if category(first) == category(second) or first.kind + second.kind in ("fc", "cf"):
         return np.promote_types(first, second)
     return max(first, second, key=category)
 
@@ -172,7 +202,7 @@ class finfo:
     """The limits of a floating-point type."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        numpy_type = numpy_type_of(type)
+        numpy_type = real_type(numpy_type_of(type))
         if numpy_type.kind not in FLOAT_KINDS:
             raise TypeError("finfo() requires a floating point input type. Use iinfo instead")
         limits = _float_limits(numpy_type)

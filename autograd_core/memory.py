@@ -33,6 +33,11 @@ def restride(array: Array, shape: Sequence[int], byte_strides: Sequence[int]) ->
     return np.lib.stride_tricks.as_strided(array, shape, byte_strides)
 
 
+def real_pairs(array: Array) -> Array:
+    """A view of a complex array, with the real and the imaginary part along a new last axis."""
+    return array[..., None].view(array.real.dtype)
+
+
 class Geometry(NamedTuple):
     """A strided layout, counted in elements."""
 

@@ -35,7 +35,8 @@ def format_tensor(tensor: Tensor) -> str:
     suffixes = []
     if not array.size and array.ndim != 1:
         suffixes.append(f"size={array.shape}")
-    implied = [dtypes.get_default_dtype(), *((dtypes.int64, dtypes.bool_) if array.size else ())]
+    default = dtypes.get_default_dtype()
+    implied = [default, *((dtypes.int64, dtypes.bool_, default.to_complex()) if array.size else ())]
     if tensor.dtype not in implied:
         suffixes.append(f"dtype={tensor.dtype}")
     try:
@@ -61,13 +62,31 @@ def _format_values(array: Array) -> str:
     for axis, size in enumerate(array.shape):
         if edge is not None and size > 2 * edge:
             shown = shown.take([*range(edge), *range(size - edge, size)], axis)
+    if array.dtype.kind != "c":
+        style, width = _style_and_width(shown)
+        if not array.ndim:
+            return style(array.item())
+        return _nest(array, lambda value: style(value).rjust(width), width, edge, len(_PREFIX))
+
+    real_style, real_width = _style_and_width(shown.real)
+    imaginary_style, imaginary_width = _style_and_width(shown.imag)
+
+    def both_parts(value: complex, width: int) -> str:
+        imaginary = imaginary_style(value.imag)
+        sign = "" if imaginary.startswith("-") else "+"
+        return f"{real_style(value.real).rjust(width)}{sign}{imaginary}j"
+
+    if not array.ndim:
+        return both_parts(array.item(), 0)
+    width = real_width + imaginary_width + 1
+    return _nest(array, lambda value: both_parts(value, real_width), width, edge, len(_PREFIX))
+
+
+def _style_and_width(shown: Array) -> tuple[Callable[[Any], str], int]:
     style = _choose_style(shown)
     # Zeros and non-finite floats are padded to the width, but do not count towards it.
-    counted = shown[np.isfinite(shown) & (shown != 0)] if array.dtype.kind in FLOAT_KINDS else shown
-    width = max((len(style(value)) for value in counted.reshape(-1).tolist()), default=1)
-    if not array.ndim:
-        return style(array.item())
-    return _nest(array, lambda value: style(value).rjust(width), width, edge, len(_PREFIX))
+    counted = shown[np.isfinite(shown) & (shown != 0)] if shown.dtype.kind in FLOAT_KINDS else shown
+    return style, max((len(style(value)) for value in counted.reshape(-1).tolist()), default=1)
 
 
 def _choose_style(array: Array) -> Callable[[Any], str]:

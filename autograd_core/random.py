@@ -91,6 +91,25 @@ class Generator:
             samples[-_BLOCK:] = _box_muller(self.uniform(_BLOCK, samples.dtype))
         return samples.astype(dtype, copy=False)
 
+    def gamma(self, shape: float) -> float:
+        """One sample with the rate 1, by Marsaglia and Tsang's method of rejection."""
+        if not 0 < shape < math.inf:
+            return shape if shape >= 0 else math.nan
+        if shape < 1:
+            shrinkage = math.pow(1 - self._one_uniform(), 1 / shape)
+            return shrinkage * self.gamma(shape + 1)
+        offset = shape - 1 / 3
+        while True:
+            normal = self._one_normal()
+            cube = (1 + normal / math.sqrt(9 * offset)) ** 3
+            if cube > 0:
+                bound = normal**2 / 2 + offset * (1 - cube + math.log(cube))
+                if math.log1p(-self._one_uniform()) < bound:
+                    return offset * cube
+
+    def _one_uniform(self) -> float:
+        return float(self.uniform(1, FLOAT64)[0])
+
     def _one_normal(self) -> float:
         sample, self._spare_normal = self._spare_normal, None
         if sample is None:

@@ -15,6 +15,7 @@ _DATA_TYPES = {
     "autograd_core._tensor": ("Tensor", "_rebuild"),
     "autograd_core.nn.parameter": ("Parameter",),
     "autograd_core.shapes": ("Size",),
+    "builtins": ("complex",),
     "collections": ("OrderedDict",),
     "ml_dtypes": ("bfloat16",),
     "numpy": ("dtype", "ndarray"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from autograd_core._tensor import Tensor
 from autograd_core.nn import functional as F
+from autograd_core.nn.functional.resampling import grid_sampler
 from autograd_core.ops.calculus import trapezoid
 from autograd_core.ops.composite import vstack
 from autograd_core.ops.joining import cat
@@ -15,17 +16,17 @@ __all__ = [
     "clip_", "concat", "concatenate", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
     "conv_transpose2d", "conv_transpose3d", "cos_", "cosh_", "cosine_similarity", "det", "detach_",
     "divide", "erf_", "erfc_", "exp_", "expm1_", "fill_", "fix", "floor_", "ger", "greater",
-    "greater_equal", "group_norm", "hardshrink", "index_put_", "inverse", "is_complex",
-    "is_floating_point", "is_inference", "layer_norm", "less", "less_equal", "log1p_", "log2_",
-    "log10_", "log_", "logit_", "max_pool1d", "max_pool2d", "max_pool3d", "moveaxis", "multiply",
-    "nan_to_num_", "neg_", "negative", "not_equal", "numel", "pairwise_distance", "pdist",
-    "pixel_shuffle", "pixel_unshuffle", "prelu", "reciprocal_", "relu_", "rms_norm", "round_",
-    "row_stack", "rsqrt_", "selu", "sgn", "sigmoid_", "sin_", "sinh_", "slogdet", "sqrt_",
-    "square_", "subtract", "swapaxes", "swapdims", "tan_", "tanh_", "trapz", "true_divide",
-    "trunc_", "xlogy_", "zero_",
+    "greater_equal", "grid_sampler", "grid_sampler_2d", "grid_sampler_3d", "group_norm",
+    "hardshrink", "index_put_", "inverse", "is_complex", "is_floating_point", "is_inference",
+    "layer_norm", "less", "less_equal", "log1p_", "log2_", "log10_", "log_", "logit_", "max_pool1d",
+    "max_pool2d", "max_pool3d", "moveaxis", "multiply", "nan_to_num_", "neg_", "negative",
+    "not_equal", "numel", "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle", "prelu",
+    "reciprocal_", "relu_", "rms_norm", "round_", "row_stack", "rsqrt_", "selu", "sigmoid_", "sin_",
+    "sinh_", "slogdet", "sqrt_", "square_", "subtract", "swapaxes", "swapdims", "tan_", "tanh_",
+    "trapz", "true_divide", "trunc_", "xlogy_", "zero_",
 ]  # fmt: skip
 
-absolute, negative, sgn = Tensor.abs, Tensor.neg, Tensor.sign
+absolute, negative = Tensor.abs, Tensor.neg
 arccos, arcsin, arctan, arctan2 = Tensor.acos, Tensor.asin, Tensor.atan, Tensor.atan2
 subtract, multiply, divide, true_divide = Tensor.sub, Tensor.mul, Tensor.div, Tensor.div
 clip, moveaxis, swapaxes = Tensor.clamp, Tensor.movedim, Tensor.transpose
@@ -66,3 +67,4 @@ hardshrink, channel_shuffle = F.hardshrink, F.channel_shuffle
 cosine_similarity, pairwise_distance = F.cosine_similarity, F.pairwise_distance
 pdist, pixel_shuffle, pixel_unshuffle = F.pdist, F.pixel_shuffle, F.pixel_unshuffle
 layer_norm, group_norm, rms_norm = F.layer_norm, F.group_norm, F.rms_norm
+grid_sampler_2d = grid_sampler_3d = grid_sampler

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_core.dtypes import FLOAT32, FLOAT64, working_type
+from autograd_core.dtypes import COMPLEX64, FLOAT32, double_type, working_type
 from autograd_core.memory import Array
 from autograd_core.shapes import Shape
 
@@ -25,7 +25,7 @@ _sum: Callable[..., Any] = np.add.reduce
 def accurate_sum(array: Array, axes: Shape | None = None, keepdims: bool = False) -> Any:
     """The sum over the non-negative `axes`, or over all. Half precision gives float32."""
     dtype = working_type(array.dtype)
-    if dtype is not FLOAT32 or array.size <= _BLOCK:
+    if array.size <= _BLOCK or (dtype is not FLOAT32 and dtype is not COMPLEX64):
         return _sum(array, axes, dtype, keepdims=keepdims)
     outer = _long_outer_axes(array.shape, axes, array.flags.c_contiguous)
     if not outer:
@@ -37,7 +37,7 @@ def accurate_sum(array: Array, axes: Shape | None = None, keepdims: bool = False
             blocks = array.reshape(*before, _BLOCK, length // _BLOCK, *after)
             array = _sum(blocks, axis, dtype)
             break
-    return _sum(array, axes, FLOAT64, keepdims=keepdims).astype(dtype)
+    return _sum(array, axes, double_type(dtype), keepdims=keepdims).astype(dtype)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from numpy import asarray, ndarray
 
 from autograd_core import devices, dtypes
 from autograd_core.autograd.state import state
-from autograd_core.dtypes import FLOAT_KINDS
+from autograd_core.dtypes import FLOAT_KINDS, INEXACT_KINDS
 from autograd_core.memory import Array, Geometry, address, allocation
 from autograd_core.shapes import Shape, Size, wrap_dim
 
@@ -92,7 +92,8 @@ class TensorBase:
     device = devices.CPU
     layout = devices.layout.strided
     is_cpu = True
-    is_cuda = is_mps = is_sparse = is_meta = is_nested = is_quantized = False
+    is_cuda = is_ipu = is_maia = is_meta = is_mps = is_mtia = is_vulkan = is_xla = is_xpu = False
+    is_mkldnn = is_nested = is_quantized = is_sparse = is_sparse_csr = False
 
     @property
     def _version(self) -> int:
@@ -160,10 +161,22 @@ class TensorBase:
         return self._array.dtype.kind in FLOAT_KINDS
 
     def is_complex(self) -> bool:
-        return False
+        return self._array.dtype.kind == "c"
 
     def is_signed(self) -> bool:
         return self.dtype.is_signed
+
+    def is_same_size(self, other: TensorBase) -> bool:
+        return self.shape == other.shape
+
+    def is_pinned(self, device: devices.Device = None) -> bool:
+        return False
+
+    def is_shared(self) -> bool:
+        """No tensor's memory is shared with another process."""
+        return False
+
+    is_distributed = is_shared
 
     def get_device(self) -> int:
         return -1
@@ -224,6 +237,11 @@ def needs_grad(value: object) -> bool:
     return isinstance(value, TensorBase) and (
         value._requires_grad or (value._base is not None and value._base._requires_grad)
     )
+
+
+def is_inexact(tensor: TensorBase) -> bool:
+    """Say whether the tensor is floating-point or complex, and so can have a gradient."""
+    return tensor._array.dtype.kind in INEXACT_KINDS
 
 
 def type_name(tensor: TensorBase) -> str:

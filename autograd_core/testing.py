@@ -9,7 +9,6 @@ import numpy as np
 
 from autograd_core import dtypes
 from autograd_core._tensor import Tensor
-from autograd_core.dtypes import FLOAT64
 from autograd_core.memory import Array
 from autograd_core.ops.factories import tensor
 from autograd_core.unsupported import missing_from
@@ -54,7 +53,7 @@ def assert_close(
                 return (
                     f"The values for attribute '{name}' do not match: {values[0]} != {values[1]}."
                 )
-        defaults = [_TOLERANCES.get(each.dtype, (0, 0)) for each in (actual, expected)]
+        defaults = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
         relative, absolute = max(defaults) if rtol is None or atol is None else (rtol, atol)
         common = dtypes.promote_types(actual.dtype, expected.dtype)
         is_close = actual.to(common).isclose(expected.to(common), relative, absolute, equal_nan)
@@ -91,8 +90,10 @@ def _pairs(
             )
         for key in keys[0]:
             yield from _pairs(actual[key], expected[key], f"{path}[{key!r}]", allow_subclasses)
-    elif both(int | float | np.number | np.bool_):
+    elif both(int | float | complex | np.number | np.bool_):
         dtype = dtypes.int64 if both(int | np.integer) else dtypes.float64
+        if np.iscomplexobj([actual, expected]):
+            dtype = dtypes.complex128
         yield path, (tensor(actual, dtype=dtype), tensor(expected, dtype=dtype))
     elif both(np.ndarray):
         yield path, (tensor(actual), tensor(expected))
@@ -107,7 +108,9 @@ def _pairs(
 
 def _describe(actual: Array, expected: Array, differs: Array, rtol: float, atol: float) -> str:
     with np.errstate(all="ignore"):
-        absolute = np.where(differs, np.abs(actual.astype(FLOAT64) - expected), 0)
+        absolute = np.where(
+            differs, np.abs(actual.astype(dtypes.double_type(actual.dtype)) - expected), 0
+        )
         relative = np.where(differs, absolute / np.abs(expected), 0)
     subject = "Tensor-likes" if actual.ndim else "Scalars"
     lines = [

@@ -8,6 +8,15 @@ from typing import NoReturn
 _REASON = "if PyTorch has it, it is not supported by autograd_core"
 
 
+def refusal(what: str) -> Callable[..., NoReturn]:
+    """A function that can be imported, and refuses each call."""
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise NotImplementedError(f"{what} is not supported by autograd_core")
+
+    return refuse
+
+
 def missing_from(module: str) -> Callable[[str], NoReturn]:
     """A `__getattr__` for `module`. Set it unseen by type checkers, which would accept any name."""
 
@@ -50,17 +59,15 @@ class _MissingMethod:
 
 
 _MISSING_METHODS = """
-    H adjoint apply_ arctan2_ as_subclass cauchy_ ccol_indices cdouble cfloat chalf coalesce
-    col_indices const_data_ptr crow_indices dense_dim dequantize dim_order eig gcd gcd_ geometric_
-    geqrf greater_ greater_equal_ hardshrink hash_tensor histogram igamma igamma_ igammac igammac_
-    imag index indices int_repr ipu is_coalesced is_conj is_distributed is_ipu is_maia is_mkldnn
-    is_mtia is_neg is_nonzero is_pinned is_same_size is_set_to is_shared is_sparse_csr is_vulkan
-    is_xla is_xpu isreal istft lcm lcm_ less_ less_equal_ log_normal_ lstsq map2_ map_ module_load
-    mtia name new_empty_strided nonzero_static not_equal_ orgqr ormqr pin_memory prelu
+    apply_ arctan2_ as_subclass cauchy_ ccol_indices chalf coalesce col_indices const_data_ptr
+    crow_indices dense_dim dequantize dim_order eig gcd gcd_ geometric_ geqrf greater_
+    greater_equal_ hardshrink hash_tensor histogram igamma igamma_ igammac igammac_ index indices
+    int_repr ipu is_coalesced is_set_to lcm lcm_ less_ less_equal_ log_normal_ lstsq map2_ map_
+    module_load mtia name new_empty_strided nonzero_static not_equal_ orgqr pin_memory prelu
     q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point qscheme
     record_stream reinforce resize resize_as resize_as_sparse_ row_indices share_memory_
     slice_inverse smm solve sparse_dim sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm
-    stft storage storage_type swapaxes_ swapdims_ symeig to_dense to_mkldnn to_padded_tensor
+    storage storage_type swapaxes_ swapdims_ symeig to_dense to_mkldnn to_padded_tensor
     to_sparse_bsc to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr unsafe_split_with_sizes
     untyped_storage values volatile xpu
 """

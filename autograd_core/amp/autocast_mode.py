@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar, cast
 
 from autograd_core import dtypes
@@ -55,24 +56,31 @@ class autocast:
                 "only supports torch.bfloat16 and torch.float16."
             )
             enabled = False
-        self._enabled = enabled
-        self._earlier: list[dtypes.dtype | None] = []
+        self._enabled, self._cache_enabled = enabled, cache_enabled
+        self._blocks: list[AbstractContextManager[None]] = []
 
     def __enter__(self) -> Self:
-        self._earlier.append(state.autocast)
-        state.autocast = self._setting()
+        self._blocks.append(self._block())
+        self._blocks[-1].__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        state.autocast = self._earlier.pop()
+        self._blocks.pop().__exit__(None, None, None)
 
     def __call__(self, function: F) -> F:
         @functools.wraps(function)
         def decorated(*args: Any, **kwargs: Any) -> Any:
-            with state.using(autocast=self._setting()):
+            with self._block():
                 return function(*args, **kwargs)
 
         return cast(F, decorated)
+
+    def _block(self) -> AbstractContextManager[None]:
+        return state.using(
+            autocast=self._setting(),
+            cast_weights={} if state.cast_weights is None else state.cast_weights,
+            caches_casts=state.caches_casts if self._cache_enabled is None else self._cache_enabled,
+        )
 
     def _setting(self) -> dtypes.dtype | None:
         if self.device != "cpu":

@@ -216,7 +216,10 @@ def _fit(grad: Tensor, shape: Shape, dtype: NumpyType, node: Node, position: int
         else:
             # Only leading dimensions of size 1 are to go, which is always a view.
             grad = alias(grad, array.reshape(shape))
-    return grad if array.dtype is dtype else grad.to(BY_NUMPY_TYPE[dtype])
+    if array.dtype is dtype:
+        return grad
+    # A real input of a complex op can move only along the real axis.
+    return (grad if dtype.kind == "c" else grad.real).to(BY_NUMPY_TYPE[dtype])
 
 
 def _add(total: Tensor, grad: Tensor, in_place: bool) -> Tensor:

@@ -10,6 +10,7 @@ from autograd_core.autograd.tangents import Level, present_tangents, set_tangent
 from autograd_core.memory import Geometry
 from autograd_core.ops.define import op
 from autograd_core.ops.views import _alias
+from autograd_core.tensor_base import is_inexact
 from autograd_core.unsupported import missing_from
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
             "enter_dual_level() first."
         )
     for role, each in (("primal", tensor), ("tangent", tangent)):
-        if not each.is_floating_point():
+        if not is_inexact(each):
             raise ValueError(
                 f"Expected {role} to be floating point or complex, but got: {each.dtype}"
             )

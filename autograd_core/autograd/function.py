@@ -27,7 +27,7 @@ from autograd_core.autograd.saved import Absent, SavedTensor
 from autograd_core.autograd.state import state
 from autograd_core.autograd.tangents import Level, set_tangent, tangent_of
 from autograd_core.dtypes import FLOAT32
-from autograd_core.tensor_base import is_tensor, needs_grad, wrap
+from autograd_core.tensor_base import is_inexact, is_tensor, needs_grad, wrap
 from autograd_core.warn import warn
 
 __tracebackhide__ = True
@@ -150,7 +150,12 @@ class BackwardCFunction(Node, FunctionCtx):
                     f"function {name} returned an invalid gradient at index {position}: expected "
                     f"Variable or None (got {type(grad).__name__})"
                 )
-        return list(itertools.compress(grads, self._is_tensor_input))
+        of_tensors = list(itertools.compress(grads, self._is_tensor_input))
+        for grad, (node, output_nr) in zip(of_tensors, self.next_functions, strict=True):
+            is_complex = grad is not None and grad.is_complex()
+            if is_complex and node is not None and node._outputs[output_nr][1].kind != "c":
+                raise RuntimeError(f"function {name} returned a complex gradient for a real input")
+        return of_tensors
 
 
 class Function:
@@ -327,7 +332,7 @@ def _run_jvp(
             f"{len(outputs)} but got {len(tangents)})"
         )
     for position, (output, tangent) in enumerate(zip(outputs, tangents, strict=True)):
-        if tangent is None or not is_tensor(output) or not output.is_floating_point():
+        if tangent is None or not is_tensor(output) or not is_inexact(output):
             continue
         if _among(output, ctx.non_differentiable):
             raise RuntimeError(
@@ -403,9 +408,7 @@ def _connect_outputs(
             continue
         is_input, is_dirty = _among(output, inputs), _among(output, ctx.dirty_tensors)
         is_differentiable = (
-            is_recorded
-            and output.is_floating_point()
-            and not _among(output, ctx.non_differentiable)
+            is_recorded and is_inexact(output) and not _among(output, ctx.non_differentiable)
         )
         differentiable_count += is_differentiable
         if not is_differentiable and needs_grad(output):

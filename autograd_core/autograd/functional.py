@@ -15,7 +15,7 @@ from autograd_core.autograd.grad_mode import enable_grad
 from autograd_core.autograd.passes import grad
 from autograd_core.ops.factories import ones_like, zeros_like
 from autograd_core.ops.joining import stack
-from autograd_core.tensor_base import is_tensor
+from autograd_core.tensor_base import is_inexact, is_tensor
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 
@@ -95,7 +95,7 @@ class _Call:
 
     def push_forward(self, outputs: Tensors, vectors: Tensors, complaint: str) -> Tensors:
         """The product of the Jacobian with `vectors`: a pull-back is linear, so pull it back."""
-        probes = tuple(zeros_like(each, requires_grad=each.is_floating_point()) for each in outputs)
+        probes = tuple(zeros_like(each, requires_grad=is_inexact(each)) for each in outputs)
         pulled = self.pull_back(outputs, self.inputs, probes, complaint, differentiable=True)
         return self.pull_back(pulled, probes, vectors, complaint)
 

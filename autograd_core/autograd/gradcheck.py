@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,13 @@ from autograd_core import dtypes
 from autograd_core._tensor import Tensor
 from autograd_core.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from autograd_core.autograd.function import Function
-from autograd_core.autograd.functional import unit_vectors
 from autograd_core.autograd.passes import grad
 from autograd_core.dtypes import FLOAT64
-from autograd_core.memory import Array, Geometry
+from autograd_core.memory import Array, Geometry, real_pairs
 from autograd_core.ops.factories import zeros_like
 from autograd_core.ops.sampling import rand_like
 from autograd_core.shapes import Shape
-from autograd_core.tensor_base import is_tensor, needs_grad, wrap
+from autograd_core.tensor_base import is_inexact, is_tensor, needs_grad, wrap
 from autograd_core.warn import warn
 
 _UNDEFINED_CHECK_WARNING = (
@@ -33,6 +32,19 @@ class GradcheckError(RuntimeError):
 
 def _as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+def _reals(tensor: Tensor) -> Array:
+    """A view of the tensor's values. In a Jacobian, a complex number counts as two real ones."""
+    return real_pairs(tensor._array) if tensor.is_complex() else tensor._array
+
+
+def _directions(like: Tensor) -> Iterator[Tensor]:
+    """For each of the real numbers in `like`, a tensor that is one there and zero elsewhere."""
+    for position in range(_reals(like).size):
+        unit = like.new_zeros(like.shape)
+        _reals(unit).flat[position] = 1
+        yield unit
 
 
 def gradcheck(
@@ -53,7 +65,7 @@ def gradcheck(
     fast_mode: bool = False,
     masked: bool | None = None,
 ) -> bool:
-    """Compare each Jacobian of `func` with central differences. Give it float64 inputs.
+    """Compare each Jacobian of `func` with central differences. Give it double precision.
 
     `fast_mode` gets the full check too. What `check_grad_dtypes` and `check_batched_grad` ask
     always holds here: a pass casts each gradient, and a batch of gradients is a loop. `masked`
@@ -77,7 +89,7 @@ def gradcheck(
         if not check_backward_ad:
             return True
         tracked = {number: output for number, output in enumerate(outputs) if output.requires_grad}
-        reals = [number for number, output in enumerate(outputs) if output.is_floating_point()]
+        reals = [number for number, output in enumerate(outputs) if is_inexact(output)]
         if not tracked and any(row[number].any() for row in numerical for number in reals):
             raise GradcheckError("Numerical gradient for function expected to be zero")
         for number, output in tracked.items():
@@ -116,7 +128,7 @@ def gradgradcheck(
         return list(filter(needs_grad, _as_tuple(func(*args))))
 
     def random_gradient(output: Tensor) -> Tensor:
-        values = rand_like(output) * 2 - 1
+        values = rand_like(output) * 2 - (1 + 1j if output.is_complex() else 1)
         if gen_non_contig_grad_outputs:
             values = values.unsqueeze(-1).repeat_interleave(2, -1)[..., 0]
         return values.detach().requires_grad_()
@@ -140,7 +152,7 @@ def gradgradcheck(
 
 def _differentiable_inputs(args: Sequence[Any]) -> list[Tensor]:
     for position, arg in enumerate(args):
-        if needs_grad(arg) and arg.dtype is not dtypes.float64:
+        if needs_grad(arg) and arg.dtype.to_real() is not dtypes.float64:
             warn(
                 f"Input #{position} requires gradient and is not a double precision floating point "
                 "or complex. This check will likely fail."
@@ -173,16 +185,17 @@ def _numerical_jacobians(
 
     def outputs_at(index: Shape, value: Any) -> list[Array]:
         # The variable itself is changed, since `func` may reach it other than as an argument.
-        variable._array[index] = value
-        return [output._array.copy() for output in evaluate()]
+        values[index] = value
+        return [_reals(output).copy() for output in evaluate()]
 
-    jacobians = [np.zeros((variable.numel(), output.numel())) for output in outputs]
-    for row, index in enumerate(np.ndindex(variable.shape)):
-        original = variable._array[index]
+    values = _reals(variable)
+    jacobians = [np.zeros((values.size, _reals(output).size)) for output in outputs]
+    for row, index in enumerate(np.ndindex(values.shape)):
+        original = values[index]
         try:
             below, above = outputs_at(index, original - eps), outputs_at(index, original + eps)
         finally:
-            variable._array[index] = original
+            values[index] = original
         for jacobian, low, high in zip(jacobians, below, above, strict=True):
             _check_alike(low, high, f"on index {index} by {eps}")
             with np.errstate(all="ignore"):
@@ -209,13 +222,13 @@ def _check_forward_mode(
     places = [place for place, arg in enumerate(args) if needs_grad(arg)]
     for position, (place, expected) in enumerate(zip(places, numerical, strict=True)):
         found = [np.zeros_like(jacobian) for jacobian in expected]
-        for row, unit in enumerate(unit_vectors(args[place])):
+        for row, unit in enumerate(_directions(args[place])):
             with dual_level():
                 returned = func(*args[:place], make_dual(args[place], unit), *args[place + 1 :])
                 for number, output in enumerate(filter(is_tensor, _as_tuple(returned))):
                     if (tangent := unpack_dual(output).tangent) is not None:
-                        found[number][row] = tangent._array.reshape(-1)
-                    elif not output.is_floating_point():
+                        found[number][row] = _reals(tangent).reshape(-1)
+                    elif not is_inexact(output):
                         found[number][row] = expected[number][row]
         for number, jacobian in enumerate(found):
             if not np.allclose(jacobian, expected[number], rtol, atol):
@@ -227,12 +240,12 @@ def _check_forward_mode(
 
 
 def _analytical_jacobians(output: Tensor, variables: Sequence[Tensor]) -> list[Array]:
-    jacobians = [np.zeros((variable.numel(), output.numel())) for variable in variables]
-    for column, unit in enumerate(unit_vectors(output)):
+    jacobians = [np.zeros((_reals(each).size, _reals(output).size)) for each in variables]
+    for column, unit in enumerate(_directions(output)):
         grads = grad(output, variables, unit, retain_graph=True, allow_unused=True)
         for jacobian, found in zip(jacobians, grads, strict=True):
             if found is not None:
-                jacobian[:, column] = found._array.reshape(-1)
+                jacobian[:, column] = _reals(found).reshape(-1)
     return jacobians
 
 

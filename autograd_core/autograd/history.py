@@ -6,14 +6,20 @@ import weakref
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from autograd_core.autograd.hooks import Grads
-from autograd_core.autograd.node import NO_EDGE, AccumulateGrad, Edge, Needs, Node, output_info
+from autograd_core.autograd.node import (
+    NO_EDGE,
+    AccumulateGrad,
+    Edge,
+    Needs,
+    Node,
+    OutputInfo,
+    output_info,
+)
+from autograd_core.autograd.placement import Placement
 from autograd_core.autograd.state import state
-from autograd_core.dtypes import NumpyType
-from autograd_core.memory import Array, Geometry
-from autograd_core.tensor_base import alias, needs_grad, wrap
+from autograd_core.memory import Array
+from autograd_core.tensor_base import alias, needs_grad
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -77,8 +83,8 @@ def current_grad_fn(tensor: Tensor) -> Node | None:
     if base is not None and is_stale and (tensor._grad_fn is not None or base._requires_grad):
         _check_view_can_be_rebased(tensor, "its base or another view of its base has been")
         tensor._view_version = tensor._counter.version
-        geometries = Geometry.of(base._array, base._array), Geometry.of(tensor._array, base._array)
-        node = AsStridedBackward0(gradient_edge(base), *geometries, tensor._array.dtype)
+        placement = Placement.of(tensor, base)
+        node = AsStridedBackward0(gradient_edge(base), placement, output_info(tensor))
         replace_history(tensor, node, 0)
     return tensor._grad_fn
 
@@ -156,51 +162,37 @@ def _check_view_can_be_rebased(view: Tensor, how: str) -> None:
     raise RuntimeError(f"{subject} and {how} modified inplace. {_WHY_NOT_WRITABLE[kind]}")
 
 
-def as_strided_gradient(grad: Tensor, source: Geometry, view: Geometry) -> Tensor:
-    """Lay the gradient of `view` out in memory, and read it back as `source`."""
-    memory = grad.new_zeros(max(source.end, view.end))
-    if view.may_overlap:
-        memory = memory.index_add(0, wrap(view.positions()), grad.reshape(-1))
-    else:
-        memory.as_strided(*view).copy_(grad)
-    if source.may_overlap:
-        sharers = np.bincount(source.positions(), minlength=len(memory))
-        memory = memory / wrap(np.maximum(sharers, 1))
-    return memory.as_strided(*source)
-
-
 class AsStridedBackward0(Node):
     """Any view, described by where it lies in its base."""
 
-    __slots__ = ("_source", "_view")
+    __slots__ = ("_placement",)
 
-    def __init__(self, edge: Edge, source: Geometry, view: Geometry, dtype: NumpyType) -> None:
-        super().__init__((edge,), ((view.shape, dtype),))
-        self._source, self._view = source, view
+    def __init__(self, edge: Edge, placement: Placement, view: OutputInfo) -> None:
+        super().__init__((edge,), (view,))
+        self._placement = placement
 
     def _apply(self, grads: Grads, needs: Needs) -> Grads:
         grad = grads[0]
-        return [None if grad is None else as_strided_gradient(grad, self._source, self._view)]
+        return [None if grad is None else self._placement.gradient_of_base(grad)]
 
 
 class CopySlices(Node):
     """An in-place op on a view, as a step in the history of the view's base."""
 
-    __slots__ = ("_inner", "_view", "_whole")
+    __slots__ = ("_inner", "_placement")
 
     def __init__(self, base: Tensor, view: Tensor, inner: Node) -> None:
         super().__init__((gradient_edge(base), *inner.next_functions[1:]), (output_info(base),))
-        self._whole = Geometry.of(base._array, base._array)
-        self._view = Geometry.of(view._array, base._array)
+        self._placement = Placement.of(view, base)
         self._inner = inner
         self._saved = [None]
-        reference = weakref.ref(self)
+        reference, view_info = weakref.ref(self), output_info(view)
 
         def edge_of_written_view() -> Edge:
             node = reference()
             if node is None:
                 return NO_EDGE
-            return AsStridedBackward0((node, 0), node._whole, node._view, node._outputs[0][1]), 0
+            return AsStridedBackward0((node, 0), node._placement, view_info), 0
 
         for saved in inner._saved_tensors():
             if saved.is_output:
@@ -221,9 +213,8 @@ class CopySlices(Node):
         if grad is None:
             return [None] * len(self.next_functions)
         self._unpack()
-        memory = grad.new_zeros(self._whole.end)
-        whole = memory.as_strided(*self._whole).copy_(grad)
-        part = memory.as_strided(*self._view)
+        whole = self._placement.copy_as_base(grad)
+        part = self._placement.view_of(whole)
         grad_of_part, *others = self._inner._apply([part.clone()], needs)
         if self.next_functions[0][0] is None:
             return [None, *others]

@@ -224,6 +224,11 @@ def _initial_gradient(position: int, root: End, given: object) -> Tensor | None:
                 f"Mismatch in shape: grad_output[{position}] has a shape of {given.shape} and "
                 f"output[{position}] has a shape of {Size(shape)}."
             )
+        if given.is_complex() != (dtype.kind == "c"):
+            raise RuntimeError(
+                "For complex Tensors, both grad_output and output are required to have the same "
+                f"dtype. Mismatch in dtype: grad_output[{position}] has a dtype of {given.dtype}."
+            )
         return given
     if given is not None:
         raise TypeError(f"gradients can be either Tensors or None, but got {type(given).__name__}")
@@ -231,6 +236,10 @@ def _initial_gradient(position: int, root: End, given: object) -> Tensor | None:
         return None
     if Size(shape).numel() != 1:
         raise RuntimeError("grad can be implicitly created only for scalar outputs")
+    if dtype.kind == "c":
+        raise RuntimeError(
+            f"grad can be implicitly created only for real scalar outputs but got torch.{dtype}"
+        )
     return wrap(np.ones(shape, dtype))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    from autograd_core._tensor import Tensor
     from autograd_core.autograd.engine import BackwardPass
     from autograd_core.autograd.tangents import Level
     from autograd_core.dtypes import dtype
@@ -35,6 +36,9 @@ class ThreadState(threading.local):
         self.refuses_randomness = False
         # The type that autocast computes products in, or None where it is off.
         self.autocast: dtype | None = None
+        # The casts of weights in the outermost autocast block, by the weight's id. Each holds it.
+        self.cast_weights: dict[tuple[int, dtype], tuple[Tensor, Tensor]] | None = None
+        self.caches_casts = True
 
     def set_grad_enabled(self, enabled: bool) -> bool:
         """Return the earlier setting."""

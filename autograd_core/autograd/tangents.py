@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from autograd_core.autograd.grad_mode import enable_grad
+from autograd_core.autograd.placement import Placement
 from autograd_core.autograd.state import state
 from autograd_core.memory import Geometry
+from autograd_core.tensor_base import is_inexact
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -63,7 +65,7 @@ def tangent_of(tensor: Tensor, level: Level) -> Tensor | None:
         if tangent._array.strides != base._array.strides:
             tangent = _laid_out_as(base, tangent)
             level.store(base._tangents, tangent)
-        return _same_view(tangent, base, tensor)
+        return Placement.of(tensor, base).view_of(tangent)
 
 
 def set_tangent(tensor: Tensor, level: Level, tangent: Tensor) -> None:
@@ -74,13 +76,13 @@ def set_tangent(tensor: Tensor, level: Level, tangent: Tensor) -> None:
     earlier = tangent_of(base, level)
     with level.outside(), enable_grad():
         whole = _laid_out_as(base, earlier)
-        _same_view(whole, base, tensor).copy_(tangent)
+        Placement.of(tensor, base).view_of(whole).copy_(tangent)
     level.store(tangents_to_share(base), whole)
 
 
 def copy_tangents(source: Tensor, target: Tensor) -> None:
     """Follow a write of the values of `source` into `target`."""
-    for level in state.dual_levels if target.is_floating_point() else ():
+    for level in state.dual_levels if is_inexact(target) else ():
         tangent = tangent_of(source, level)
         if tangent is None and tangent_of(target, level) is None:
             continue
@@ -112,8 +114,3 @@ def _laid_out_as(base: Tensor, values: Tensor | None) -> Tensor:
     layout = Geometry.of(base._array, base._array)
     tensor = base.new_zeros(layout.end).as_strided(*layout)
     return tensor if values is None else tensor.copy_(values)
-
-
-def _same_view(tangent: Tensor, base: Tensor, view: Tensor) -> Tensor:
-    shape, strides, offset = Geometry.of(view._array, base._array)
-    return tangent.as_strided(shape, strides, tangent.storage_offset() + offset)

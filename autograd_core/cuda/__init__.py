@@ -8,6 +8,10 @@ def is_available() -> bool:
     return False
 
 
+def is_initialized() -> bool:
+    return False
+
+
 def device_count() -> int:
     return 0
 

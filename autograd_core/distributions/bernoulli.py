@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from autograd_core.autograd.grad_mode import enable_grad
-from autograd_core.distributions.distribution import (
-    REAL,
-    Constraint,
-    Distribution,
-    broadcast_all,
-    clamp_probs,
-)
+from autograd_core.distributions import constraints
+from autograd_core.distributions.distribution import Distribution
+from autograd_core.distributions.utils import broadcast_all, clamp_probs, lazy_property
 from autograd_core.nn import functional as F
 from autograd_core.tensor_base import Operand
 
@@ -24,14 +18,12 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-_UNIT_INTERVAL = Constraint(
-    "Interval(lower_bound=0.0, upper_bound=1.0)", lambda value: (value >= 0) & (value <= 1)
-)
-_BOOLEAN = Constraint("Boolean()", lambda value: (value == 0) | (value == 1))
-
 
 class Bernoulli(Distribution):
     """One with probability `probs`, and else zero."""
+
+    arg_constraints: ClassVar = {"probs": constraints.unit_interval, "logits": constraints.real}
+    support = constraints.boolean
 
     def __init__(
         self,
@@ -43,19 +35,15 @@ class Bernoulli(Distribution):
         if given is None or (probs is not None and logits is not None):
             raise ValueError("Either `probs` or `logits` must be specified, but not both.")
         (parameter,) = broadcast_all(given)
-        super().__init__(parameter.shape, (), validate_args)
         self.param_shape, self._given = parameter.shape, "logits" if probs is None else "probs"
         setattr(self, self._given, parameter)
-        self._check_parameter(self._given, parameter, REAL if probs is None else _UNIT_INTERVAL)
+        super().__init__(parameter.shape, (), validate_args)
 
-    # The form that was not given is computed once, with a gradient whatever the mode is then.
-    @functools.cached_property
-    @enable_grad()
+    @lazy_property
     def logits(self) -> Tensor:
         return clamp_probs(self.probs).logit()
 
-    @functools.cached_property
-    @enable_grad()
+    @lazy_property
     def probs(self) -> Tensor:
         return self.logits.sigmoid()
 
@@ -79,7 +67,7 @@ class Bernoulli(Distribution):
         return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        self._check_sample(value, _BOOLEAN)
+        self._validate_sample(value)
         logits, outcomes = broadcast_all(self.logits, value)
         return -F.binary_cross_entropy_with_logits(logits, outcomes, reduction="none")
 

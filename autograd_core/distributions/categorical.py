@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from autograd_core import dtypes
-from autograd_core.autograd.grad_mode import enable_grad
-from autograd_core.distributions.distribution import (
-    REAL,
-    Constraint,
-    Distribution,
-    clamp_probs,
-)
+from autograd_core.distributions import constraints
+from autograd_core.distributions.constraints import Constraint
+from autograd_core.distributions.distribution import Distribution
+from autograd_core.distributions.utils import clamp_probs, lazy_property
 from autograd_core.shapes import broadcast_shapes
 
 if TYPE_CHECKING:
@@ -23,14 +19,11 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-_SIMPLEX = Constraint(
-    "Simplex()", lambda value: (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-6)
-)
-_REAL_VECTOR = Constraint("IndependentConstraint(Real(), 1)", REAL.check)
-
 
 class Categorical(Distribution):
     """A choice among the classes of the last dimension. Its parameter need not be normalized."""
+
+    arg_constraints: ClassVar = {"probs": constraints.simplex, "logits": constraints.real_vector}
 
     def __init__(
         self,
@@ -43,23 +36,22 @@ class Categorical(Distribution):
             raise ValueError("Either `probs` or `logits` must be specified, but not both.")
         if not given.ndim:
             raise ValueError("`probs` or `logits` must be at least one-dimensional.")
-        super().__init__(given.shape[:-1], (), validate_args)
         self.param_shape, self._given = given.shape, "logits" if probs is None else "probs"
         if probs is None:
             self.logits = given - given.logsumexp(-1, True)
-            self._check_parameter("logits", self.logits, _REAL_VECTOR)
         else:
             self.probs = given / given.sum(-1, True)
-            self._check_parameter("probs", self.probs, _SIMPLEX)
+        super().__init__(given.shape[:-1], (), validate_args)
 
-    # The form that was not given is computed once, with a gradient whatever the mode is then.
-    @functools.cached_property
-    @enable_grad()
+    @property
+    def support(self) -> Constraint:
+        return constraints.integer_interval(0, self.param_shape[-1] - 1)
+
+    @lazy_property
     def logits(self) -> Tensor:
         return clamp_probs(self.probs).log()
 
-    @functools.cached_property
-    @enable_grad()
+    @lazy_property
     def probs(self) -> Tensor:
         return self.logits.softmax(-1)
 
@@ -84,9 +76,7 @@ class Categorical(Distribution):
         return draws.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        last = self.param_shape[-1] - 1
-        name = f"IntegerInterval(lower_bound=0, upper_bound={last})"
-        self._check_sample(value, Constraint(name, lambda x: (x % 1 == 0) & (x >= 0) & (x <= last)))
+        self._validate_sample(value)
         shape = broadcast_shapes(value.shape, self.batch_shape)
         classes = value.long().expand(shape).unsqueeze(-1)
         return self.logits.expand(*shape, -1).gather(-1, classes).squeeze(-1)

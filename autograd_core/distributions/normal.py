@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from autograd_core.distributions.distribution import (
-    REAL,
-    Constraint,
-    Distribution,
-    broadcast_all,
-)
+from autograd_core.distributions import constraints
+from autograd_core.distributions.distribution import Distribution
+from autograd_core.distributions.utils import broadcast_all
 from autograd_core.ops.sampling import randn
 from autograd_core.ops.special_functions import ndtr, ndtri
 from autograd_core.tensor_base import Operand
@@ -22,20 +19,19 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-_POSITIVE = Constraint("GreaterThan(lower_bound=0.0)", lambda value: value > 0)
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Normal(Distribution):
     """The normal distribution with mean `loc` and standard deviation `scale`."""
 
+    arg_constraints: ClassVar = {"loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
     has_rsample = True
 
     def __init__(self, loc: Operand, scale: Operand, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
         super().__init__(self.loc.shape, (), validate_args)
-        self._check_parameter("loc", self.loc, REAL)
-        self._check_parameter("scale", self.scale, _POSITIVE)
 
     @property
     def mean(self) -> Tensor:
@@ -62,11 +58,11 @@ class Normal(Distribution):
         )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        self._check_sample(value, REAL)
+        self._validate_sample(value)
         return (value - self.loc) ** 2 / (-2 * self.variance) - self.scale.log() - _LOG_ROOT_TWO_PI
 
     def cdf(self, value: Tensor) -> Tensor:
-        self._check_sample(value, REAL)
+        self._validate_sample(value)
         return ndtr((value - self.loc) / self.scale)
 
     def icdf(self, value: Tensor) -> Tensor:

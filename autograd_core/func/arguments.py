@@ -67,6 +67,14 @@ def tensors_of(caller: str, role: str, tree: Any) -> list[Tensor]:
     return leaves
 
 
+def check_real(caller: str, tensors: Sequence[Tensor]) -> None:
+    """A complex function of complex numbers has no one Jacobian."""
+    if any(each.is_complex() for each in tensors):
+        raise RuntimeError(
+            f"{caller}: Expected all inputs and outputs to be real but received a complex tensor"
+        )
+
+
 def jacobian_block(slices: Sequence[Tensor], dim: int, output: Tensor, input: Tensor) -> Tensor:
     """The derivative of `output` by `input`, from its rows (`dim` 0) or its columns (`dim` -1)."""
     shape = output.shape + input.shape

@@ -13,6 +13,7 @@ from autograd_core.autograd.state import state
 from autograd_core.autograd.tangents import Level
 from autograd_core.func.arguments import (
     Argnums,
+    check_real,
     jacobian_block,
     jacobian_tree,
     running,
@@ -103,6 +104,7 @@ def jacfwd(
         # With no columns at all, one call still gives the shapes of the outputs.
         results = each_sample(column, directions or [zeros], randomness)
         output, columns = results[0][0], [leaves_of(result[1]) for result in results]
+        check_real("jacfwd", [*inputs, *leaves_of(output)])
         blocks = []
         for number, value in enumerate(leaves_of(output)):
             slices, row = iter(each[number] for each in columns), []

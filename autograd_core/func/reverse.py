@@ -18,6 +18,7 @@ from autograd_core.autograd.node import AccumulateGrad, Node
 from autograd_core.autograd.state import state
 from autograd_core.func.arguments import (
     Argnums,
+    check_real,
     jacobian_block,
     jacobian_tree,
     running,
@@ -27,7 +28,7 @@ from autograd_core.func.arguments import (
 )
 from autograd_core.func.trees import leaves_of, map_leaves, matching_leaves, with_leaves
 from autograd_core.ops.define import report
-from autograd_core.tensor_base import is_tensor, needs_grad
+from autograd_core.tensor_base import is_inexact, is_tensor, needs_grad
 
 __tracebackhide__ = True
 
@@ -110,7 +111,7 @@ class _Evaluation:
     def float_outputs(self, caller: str) -> list[Tensor]:
         outputs = tensors_of(caller, "the output of f", self.output)
         for output in outputs:
-            if not output.is_floating_point():
+            if not is_inexact(output):
                 raise RuntimeError(
                     f"{caller}: All outputs of f must be floating-point or complex Tensors, got "
                     f"Tensor with dtype {output.dtype}"
@@ -138,6 +139,8 @@ def grad_and_value(
                 f"{caller}: Expected f(*args) to return a scalar Tensor, got tensor with "
                 f"{output.ndim} dims. Maybe you wanted to use the vjp or jacrev APIs instead?"
             )
+        if output.is_complex():
+            raise RuntimeError("grad can be implicitly created only for real scalar outputs")
         # The auxiliary results may share the graph, and be differentiated later.
         grads = call.pull_back([output], [output.new_ones(())], retain_graph=has_aux)
         value = (output, call.aux) if has_aux else output
@@ -196,8 +199,9 @@ def jacrev(
     def transformed(*args: Any, **kwargs: Any) -> Any:
         function, primals = select_arguments(func, argnums, args, kwargs)
         call = _Evaluation("jacrev", function, primals, has_aux)
-        blocks = []
-        for output in call.float_outputs("jacrev"):
+        blocks, outputs = [], call.float_outputs("jacrev")
+        check_real("jacrev", [*call.inputs, *outputs])
+        for output in outputs:
             rows = [call.pull_back([output], [unit]) for unit in unit_vectors(output)]
             blocks.append(
                 [

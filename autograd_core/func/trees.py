@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from autograd_core.shapes import Size
+
+# Says whether a container is to count as one leaf.
+IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
 
 def _is_sequence(tree: Any) -> bool:
     return isinstance(tree, tuple | list) and not isinstance(tree, Size)
 
 
-def leaves_of(tree: Any) -> list[Any]:
-    if isinstance(tree, dict):
-        return leaves_of(list(tree.values()))
-    if _is_sequence(tree):
-        return [leaf for child in tree for leaf in leaves_of(child)]
-    return [tree]
+def leaves_of(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+    is_branch = isinstance(tree, dict) or _is_sequence(tree)
+    if not is_branch or (is_leaf is not None and is_leaf(tree)):
+        return [tree]
+    children = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for child in children for leaf in leaves_of(child, is_leaf)]
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], tree: Any, is_leaf: IsLeaf = None) -> Any:
+    if is_leaf is not None and is_leaf(tree):
+        return function(tree)
     if isinstance(tree, dict):
         mapped = tree.copy()
-        mapped.update((key, map_leaves(function, child)) for key, child in tree.items())
+        mapped.update((key, map_leaves(function, child, is_leaf)) for key, child in tree.items())
         return mapped
     if _is_sequence(tree):
-        children = [map_leaves(function, child) for child in tree]
+        children = [map_leaves(function, child, is_leaf) for child in tree]
         return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
     return function(tree)
 

@@ -11,6 +11,7 @@ from autograd_core.dtypes import INT64, NumpyType
 from autograd_core.linalg.decompositions import check_matrices
 from autograd_core.linalg.triangular import check_system, solve_triangular
 from autograd_core.ops import factories
+from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Out, Outs, Values, multi_primitive, op
 from autograd_core.ops.joining import cat
 from autograd_core.tensor_base import wrap
@@ -100,6 +101,7 @@ def _lu_gradient(grad: Tensor, LU: Tensor, pivots: Tensor) -> Tensor:
 
 
 @multi_primitive("LinalgLuFactorExBackward0", PackedLUAndInfo._fields, A=_lu_gradient)
+@holomorphic
 def _lu_factor(A: Tensor) -> Values:
     # SciPy takes long to import.
     from scipy.linalg import get_lapack_funcs
@@ -147,8 +149,8 @@ def lu_solve(
 ) -> Tensor:
     check_system("lu_solve", LU, B, left)
     if not left:
-        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT.contiguous()
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.contiguous()
     P, L, U = lu_unpack(LU, pivots)
     if adjoint:
-        return P @ solve_triangular(L.mT, solve_triangular(U.mT, B, upper=False), upper=True)
-    return solve_triangular(U, solve_triangular(L, P.mT @ B, upper=False), upper=True)
+        return P @ solve_triangular(L.mH, solve_triangular(U.mH, B, upper=False), upper=True)
+    return solve_triangular(U, solve_triangular(L, P.mH @ B, upper=False), upper=True)

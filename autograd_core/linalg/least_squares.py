@@ -13,6 +13,7 @@ from autograd_core.linalg.decompositions import check_matrices, svd, svdvals
 from autograd_core.linalg.measures import matrix_norm
 from autograd_core.linalg.unchecked import inv_ex
 from autograd_core.memory import Array
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.promotion import values_of
 from autograd_core.shapes import broadcast_shapes
@@ -39,9 +40,9 @@ def _cutoff(A: Tensor, values: Array, atol: Operand | None, rtol: Operand | None
     return np.asarray(np.maximum(absolute, relative * values.max(-1, initial=0)))[..., None]
 
 
-def _symmetric(A: Tensor) -> Tensor:
-    """The symmetric matrix that the lower triangle of `A` describes."""
-    return A.tril() + A.tril(-1).mT
+def _hermitian(A: Tensor) -> Tensor:
+    """The Hermitian matrix that the lower triangle of `A` describes."""
+    return A.tril(-1) + A.tril(-1).mH + A.diagonal(0, -2, -1).real.diag_embed()
 
 
 @op
@@ -54,7 +55,7 @@ def matrix_rank(
     rtol: Operand | None = None,
     out: Out = None,
 ) -> Tensor:
-    values = svdvals(_symmetric(A.detach()) if hermitian else A.detach())._array
+    values = svdvals(_hermitian(A.detach()) if hermitian else A.detach())._array
     return wrap((values > _cutoff(A, values, atol if tol is None else tol, rtol)).sum(-1))
 
 
@@ -74,22 +75,22 @@ def pinv(
 
 def _pinv_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     """It holds where the rank stays the same. The last two terms vanish for a regular matrix."""
-    inverse = result.mT
-    outside_columns = grad.mT - A @ (result @ grad.mT)
-    outside_rows = grad.mT - (grad.mT @ result) @ A
-    return (
-        outside_columns @ (result @ inverse)
-        + (inverse @ result) @ outside_rows
-        - inverse @ grad @ inverse
-    )
+    inverse, adjoint = result.mH, grad.mH
+    if A.size(-2) < A.size(-1):
+        # The products below have the shorter side in the middle only for a tall matrix.
+        return _pinv_gradient(adjoint, A.mH, inverse).mH
+    outside_columns = adjoint - A @ (result @ adjoint)
+    outside_rows = adjoint - adjoint @ (result @ A)
+    return outside_columns @ (result @ inverse) + inverse @ (result @ outside_rows - grad @ inverse)
 
 
 @primitive("LinalgPinvBackward0", A=_pinv_gradient)
+@takes_complex
 def _pinv(A: Tensor, hermitian: bool, tolerances: tuple[Any, Any]) -> Values:
-    factors = svd(_symmetric(A.detach()) if hermitian else A.detach(), False)
+    factors = svd(_hermitian(A.detach()) if hermitian else A.detach(), False)
     left, values, right = (each._array for each in factors)
     inverted = np.where(values > _cutoff(A, values, *tolerances), 1 / values, 0)
-    return (right.mT * inverted[..., None, :]) @ left.mT
+    return (right.conj().mT * inverted[..., None, :]) @ left.conj().mT
 
 
 @op
@@ -111,11 +112,12 @@ def lstsq(
     solution, rank = pinv(A, rcond) @ targets, matrix_rank(A, rtol=rcond)
     is_overdetermined = A.size(-2) > A.size(-1) and bool((rank == A.size(-1)).all())
     has_residuals = is_overdetermined and driver != "gelsy"
+    errors, nothing = A @ solution - targets, A.real.new_zeros(0)
     return LeastSquares(
         solution.squeeze(-1) if are_vectors else solution,
-        (A @ solution - targets).square().sum(-2) if has_residuals else A.new_zeros(0),
+        (errors.conj() * errors).real.sum(-2) if has_residuals else nothing,
         rank.new_zeros(0) if driver == "gels" else rank,
-        svdvals(A.detach()) if driver in ("gelsd", "gelss") else A.new_zeros(0),
+        svdvals(A.detach()) if driver in ("gelsd", "gelss") else nothing,
     )
 
 

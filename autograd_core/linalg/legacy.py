@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, NamedTuple
 from autograd_core.linalg import decompositions, elimination, measures, solving
 from autograd_core.linalg.elimination import lu_unpack
 from autograd_core.linalg.least_squares import pinv
-from autograd_core.linalg.products import matrix_exp, matrix_power
+from autograd_core.linalg.products import householder_product, matrix_exp, matrix_power
 from autograd_core.linalg.triangular import cholesky_inverse, cholesky_solve, solve_triangular
 from autograd_core.ops.define import Out, Outs, op
+from autograd_core.ops.padding import pad
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
 
 __all__ = [
     "cholesky", "cholesky_inverse", "cholesky_solve", "cross", "logdet", "lu", "lu_solve",
-    "lu_unpack", "matrix_exp", "matrix_power", "pinverse", "qr", "svd", "triangular_solve",
+    "lu_unpack", "matrix_exp", "matrix_power", "ormqr", "pinverse", "qr", "svd",
+    "triangular_solve",
 ]  # fmt: skip
 
 
 class SingularVectors(NamedTuple):
-    """A = U @ diag(S) @ V.mT."""
+    """A = U @ diag(S) @ V.mH."""
 
     U: Tensor
     S: Tensor
@@ -52,7 +54,7 @@ def svd(
 ) -> SingularVectors:
     U, S, Vh = decompositions.svd(input, not (some and compute_uv))
     if compute_uv:
-        return SingularVectors(U, S, Vh.mT.contiguous())
+        return SingularVectors(U, S, Vh.mH.contiguous())
     return SingularVectors(U.new_zeros(U.shape), S, Vh.new_zeros(Vh.shape))
 
 
@@ -64,7 +66,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 @op
 def logdet(input: Tensor) -> Tensor:
     sign, size = solving.slogdet(input)
-    return size.masked_fill(sign < 0, math.nan)
+    return sign.log() + size if input.is_complex() else size.masked_fill(sign < 0, math.nan)
 
 
 @op
@@ -93,6 +95,26 @@ def triangular_solve(
 
 
 @op
+def ormqr(
+    input: Tensor,
+    tau: Tensor,
+    other: Tensor,
+    left: bool = True,
+    transpose: bool = False,
+    *,
+    out: Out = None,
+) -> Tensor:
+    """Multiply `other` by the product of the Householder reflections that `input` holds."""
+    count = min(input.shape[-2:])
+    if tau.size(-1) != count:
+        raise RuntimeError(f"ormqr: tau.shape[-1] must be equal to {count}, but is {tau.size(-1)}")
+    reflections = pad(input[..., :count], (0, input.size(-2) - count))
+    Q = householder_product(reflections, tau)
+    Q = Q.mH if transpose else Q
+    return Q @ other if left else other @ Q
+
+
+@op
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     return tuple(elimination.lu_factor_ex(A, pivot=pivot))[: 3 if get_infos else 2]
 
@@ -116,6 +138,7 @@ class LinalgMethods:
     lu_solve = lu_solve
     matrix_exp = matrix_exp
     matrix_power = matrix_power
+    ormqr = ormqr
     pinverse = pinverse
     qr = qr
     slogdet = solving.slogdet

@@ -11,6 +11,7 @@ import numpy as np
 from autograd_core import dtypes
 from autograd_core.linalg.decompositions import svdvals
 from autograd_core.memory import row_major
+from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.promotion import require_same_type
 from autograd_core.ops.reductions import keep_dims
@@ -92,6 +93,7 @@ def _cross_gradient(grad: Tensor, other: Tensor, dim: int) -> Tensor:
     input=_cross_gradient,
     other=lambda grad, input, dim: _cross_gradient(-grad, input, dim),
 )
+@holomorphic
 def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Out = None) -> Values:
     if input.ndim != other.ndim or not input.size(dim) == other.size(dim) == 3:
         raise RuntimeError(

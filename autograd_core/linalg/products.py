@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autograd_core.dtypes import FLOAT64
+from autograd_core.dtypes import double_type
 from autograd_core.linalg.decompositions import check_matrices
 from autograd_core.linalg.solving import inv, solve
 from autograd_core.ops import factories
+from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Out, Values, op, primitive, zero_gradient
 from autograd_core.ops.joining import cat
 from autograd_core.ops.products import matmul
 from autograd_core.ops.promotion import require_floating, require_same_type, values_of
+from autograd_core.tensor_base import wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -43,31 +44,58 @@ def _matrix_exp_gradient(grad: Tensor, A: Tensor) -> Tensor:
 
 
 @primitive("LinalgMatrixExpBackward0", A=_matrix_exp_gradient)
+@holomorphic
 def matrix_exp(A: Tensor) -> Values:
     # SciPy takes long to import.
     from scipy.linalg import expm
 
     require_floating("matrix_exp", A)
-    check_matrices("matrix_exp", A.detach().double(), square=True)
+    precise = values_of(A, double_type(A._array.dtype))
+    check_matrices("matrix_exp", wrap(precise), square=True)
     is_finite = np.isfinite(A._array).all((-2, -1), keepdims=True)
-    exponentials = expm(np.where(is_finite, values_of(A, FLOAT64), 0))
+    exponentials = expm(np.where(is_finite, precise, 0))
     return np.where(is_finite, exponentials, np.nan).astype(A._array.dtype, "C")
 
 
 @op
 def multi_dot(tensors: Sequence[Tensor], *, out: Out = None) -> Tensor:
-    """It multiplies from the left, whatever the sizes."""
+    """The product of the matrices, in the order that takes the fewest multiplications."""
     if len(tensors) < 2:
         raise RuntimeError(f"multi_dot(): expected at least 2 tensors but got {len(tensors)}")
     if any(each.ndim != 2 for each in tensors[1:-1]) or max(each.ndim for each in tensors) > 2:
         raise RuntimeError("multi_dot(): the tensors must be 2D, but for the ends, which may be 1D")
-    return functools.reduce(matmul, tensors)
+    # A vector counts as a row at the start, and as a column at the end.
+    first, last = tensors[0], tensors[-1]
+    sides = [
+        first.shape[:-1].numel(),
+        *(each.size(0) for each in tensors[1:]),
+        last.shape[1:].numel(),
+    ]
+    # For the product of `tensors[start:end]`: its least cost, and where it is then cut in two.
+    best = {(start, start + 1): (0, start) for start in range(len(tensors))}
+    for count in range(2, len(tensors) + 1):
+        for start, end in enumerate(range(count, len(tensors) + 1)):
+            best[start, end] = min(
+                (
+                    best[start, cut][0]
+                    + best[cut, end][0]
+                    + sides[start] * sides[cut] * sides[end],
+                    cut,
+                )
+                for cut in range(start + 1, end)
+            )
+
+    def product(start: int, end: int) -> Tensor:
+        cut = best[start, end][1]
+        return tensors[start] if cut == start else matmul(product(start, cut), product(cut, end))
+
+    return product(0, len(tensors))
 
 
 @op
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Out = None) -> Tensor:
     require_same_type("linalg.vecdot", x, y)
-    return (x * y).sum(dim)
+    return (x.conj() * y).sum(dim)
 
 
 @op
@@ -98,7 +126,7 @@ def householder_product(A: Tensor, tau: Tensor, *, out: Out = None) -> Tensor:
     vectors, product = A.tril(-1) + identity, A.clone().copy_(identity)
     for number in reversed(range(tau.size(-1))):
         vector = vectors[..., number, None]
-        product = product - tau[..., number, None, None] * vector @ (vector.mT @ product)
+        product = product - tau[..., number, None, None] * vector @ (vector.mH @ product)
     return product
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from autograd_core.linalg.decompositions import LinAlgError, check_matrices, svd
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Outs, Values, multi_primitive, op, primitive
 from autograd_core.ops.promotion import require_same_type
 from autograd_core.tensor_base import wrap
@@ -29,6 +30,7 @@ def _singular(name: str, matrices: Tensor) -> LinAlgError:
 
 
 @primitive("LinalgInvExBackward0", A=lambda grad, result: -(result.mT @ grad @ result.mT))
+@holomorphic
 def inv(A: Tensor, *, out: Out = None) -> Values:
     check_matrices("inv", A, square=True)
     try:
@@ -59,6 +61,7 @@ def _solve_gradients(
 
 
 @primitive("LinalgSolveExBackward0", A=_solve_gradients, B=_solve_gradients)
+@holomorphic
 def _solve(A: Tensor, B: Tensor, are_vectors: bool) -> Values:
     try:
         solution = np.linalg.solve(A._array, B._array[..., None] if are_vectors else B._array)
@@ -75,11 +78,12 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     left, values, right = svd(A)
     itself = wrap(np.eye(A.size(-1), dtype=bool))
     others = values.unsqueeze(-2).masked_fill(itself, 1).prod(-1)
-    orientation = (det(left.detach()) * det(right.detach())).sign()
-    return (grad * orientation)[..., None, None] * (left * others.unsqueeze(-2)) @ right
+    orientation = (det(left.detach()) * det(right.detach())).sgn()
+    return (grad * orientation)[..., None, None] * ((left * others.unsqueeze(-2)) @ right).conj()
 
 
 @primitive("LinalgDetBackward0", A=_det_gradient)
+@holomorphic
 def det(A: Tensor, *, out: Out = None) -> Values:
     check_matrices("det", A, square=True)
     return np.linalg.det(A._array)
@@ -91,15 +95,21 @@ def slogdet(A: Tensor, *, out: Outs = None) -> SignAndLogDeterminant:
 
 
 def _slogdet_gradient(grads: Sequence[Tensor | None], A: Tensor, sign: Tensor) -> Tensor | None:
-    if grads[1] is None:
+    of_sign, grad = grads
+    if of_sign is not None and A.is_complex():
+        # The sign of a complex determinant turns with the imaginary part of its logarithm.
+        turn = 1j * (of_sign * sign.conj()).imag
+        grad = turn if grad is None else grad + turn
+    if grad is None:
         return None
     # The logarithm is -inf at a singular matrix, where the gradient is not finite either.
     is_singular = (sign == 0)[..., None, None]
     regular = A.where(~is_singular, wrap(np.eye(A.size(-1), dtype=A._array.dtype)))
-    return grads[1][..., None, None] * inv(regular).mT.masked_fill(is_singular, math.nan)
+    return grad[..., None, None] * inv(regular).mH.masked_fill(is_singular, math.nan)
 
 
 @multi_primitive("LinalgSlogdetBackward0", ("sign", "logabsdet"), 2, A=_slogdet_gradient)
+@takes_complex
 def _slogdet(A: Tensor) -> Values:
     check_matrices("slogdet", A, square=True)
     return np.linalg.slogdet(A._array)

@@ -9,6 +9,7 @@ import numpy as np
 
 from autograd_core.linalg.decompositions import check_matrices
 from autograd_core.ops import factories
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.promotion import require_same_type
 from autograd_core.shapes import broadcast_shapes
@@ -55,6 +56,7 @@ def _substitution_gradients(
 
 
 @primitive("LinalgSolveTriangularBackward0", A=_substitution_gradients, B=_substitution_gradients)
+@holomorphic
 def _substitute(A: Tensor, B: Tensor, upper: bool, is_unit: bool) -> Values:
     """A row at a time for the whole batch. A zero on the diagonal gives inf, not an error."""
     matrices, size = A._array, A.size(-1)
@@ -73,7 +75,7 @@ def cholesky_solve(
     input: Tensor, input2: Tensor, upper: bool = False, *, out: Out = None
 ) -> Tensor:
     """Solve for `input`, given the Cholesky factor `input2` of the matrix."""
-    lower = input2.mT if upper else input2
+    lower = input2.mH if upper else input2
     check_system("cholesky_solve", lower, input, True)
     return _cholesky_solve(input, lower)
 
@@ -85,15 +87,16 @@ def _cholesky_solve_gradients(
     of_b = _cholesky_solve(grad, lower)
     if not needs[1]:
         return of_b, None
-    of_matrix = -(of_b @ result.mT)
-    return of_b, (of_matrix + of_matrix.mT) @ lower
+    of_matrix = -(of_b @ result.mH)
+    return of_b, (of_matrix + of_matrix.mH) @ lower
 
 
 @primitive("CholeskySolveBackward0", B=_cholesky_solve_gradients, lower=_cholesky_solve_gradients)
+@takes_complex
 def _cholesky_solve(B: Tensor, lower: Tensor) -> Values:
     factor = lower.detach()
     halfway = _substitute(factor, B.detach(), False, False)
-    return _substitute(factor.mT, halfway, True, False)._array
+    return _substitute(factor.mH, halfway, True, False)._array
 
 
 @op

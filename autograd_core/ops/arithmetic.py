@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autograd_core.dtypes import BOOL, FLOAT_KINDS, INT64
+from autograd_core.dtypes import BOOL, INEXACT_KINDS, INT64
 from autograd_core.memory import Array, row_major
 from autograd_core.ops import optimizer_kernels
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive, same_gradient, zero_gradient
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import (
@@ -22,8 +23,8 @@ from autograd_core.ops.promotion import (
     require_same_type,
     values_of,
 )
-from autograd_core.ops.unary import _masked
-from autograd_core.tensor_base import Operand, TensorBase, is_tensor
+from autograd_core.ops.unary import _masked, special
+from autograd_core.tensor_base import Operand, TensorBase, is_inexact, is_tensor
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -40,13 +41,18 @@ def scaled(tensor: Tensor, alpha: float) -> Tensor:
 
 
 def _check_alpha(alpha: float, *operands: Operand) -> None:
-    if isinstance(alpha, float) and common_type(*operands).kind not in FLOAT_KINDS:
+    if isinstance(alpha, float) and common_type(*operands).kind not in INEXACT_KINDS:
         raise RuntimeError(
             "For integral input tensors, argument alpha must not be a floating point number."
+        )
+    if isinstance(alpha, complex) and common_type(*operands).kind != "c":
+        raise RuntimeError(
+            "For non-complex input tensors, argument alpha must not be a complex number."
         )
 
 
 @primitive("AddBackward0", input=same_gradient, other=scaled)
+@holomorphic
 def add(input: Operand, other: Operand, *, alpha: float = 1, out: Out = None) -> Values:
     if alpha == 1:
         return promoted(operator.add, input, other)
@@ -72,11 +78,13 @@ def _subtract(input: Operand, other: Operand, alpha: float) -> Values:
 
 
 @primitive("SubBackward0", input=same_gradient, other=lambda grad, alpha: grad * -alpha)
+@holomorphic
 def sub(input: Operand, other: Operand, *, alpha: float = 1, out: Out = None) -> Values:
     return _subtract(input, other, alpha)
 
 
 @primitive("RsubBackward1", input=lambda grad: -grad)
+@takes_complex
 def _subtract_from_number(number: float, input: Tensor) -> Values:
     return _subtract(number, input, 1)
 
@@ -84,6 +92,7 @@ def _subtract_from_number(number: float, input: Tensor) -> Values:
 @primitive(
     "MulBackward0", input=lambda grad, other: grad * other, other=lambda grad, input: grad * input
 )
+@holomorphic
 def mul(input: Operand, other: Operand, *, out: Out = None) -> Values:
     return promoted(operator.mul, input, other)
 
@@ -107,13 +116,14 @@ def div(
     input=lambda grad, other: grad / other,
     other=lambda grad, input, other: -grad * (input / other / other),
 )
+@holomorphic
 def _true_divide(input: Operand, other: Operand) -> Values:
     return floating_pair(np.true_divide, input, other)
 
 
-def _check_divisor(dividend: Operand, divisor: Operand) -> None:
+def check_divisor(dividend: Operand, divisor: Operand) -> None:
     if (
-        common_type(dividend, divisor).kind not in FLOAT_KINDS
+        common_type(dividend, divisor).kind not in INEXACT_KINDS
         and not values_of(divisor, INT64).all()
     ):
         raise RuntimeError("ZeroDivisionError")
@@ -122,10 +132,10 @@ def _check_divisor(dividend: Operand, divisor: Operand) -> None:
 @primitive("DivBackward2", input=zero_gradient, other=zero_gradient)
 def _rounded_divide(input: Operand, other: Operand, rounding_mode: str) -> Values:
     def truncated(x: Array, y: Array) -> Values:
-        is_real = np.result_type(x, y).kind in FLOAT_KINDS
+        is_real = np.result_type(x, y).kind in INEXACT_KINDS
         return np.trunc(x / y) if is_real else (x - np.fmod(x, y)) // y
 
-    _check_divisor(input, other)
+    check_divisor(input, other)
     return promoted(np.floor_divide if rounding_mode == "floor" else truncated, input, other)
 
 
@@ -139,13 +149,13 @@ def _no_gradient_of_floor_divide(grad: Tensor) -> Tensor:
     other=_no_gradient_of_floor_divide,
 )
 def floor_divide(input: Operand, other: Operand, *, out: Out = None) -> Values:
-    _check_divisor(input, other)
+    check_divisor(input, other)
     return promoted(np.floor_divide, input, other)
 
 
 @op
 def remainder(input: Operand, other: Operand, *, out: Out = None) -> Tensor:
-    _check_divisor(input, other)
+    check_divisor(input, other)
     return _remainder(input, other) if is_tensor(other) else _remainder_of_number(input, other)
 
 
@@ -175,9 +185,10 @@ def _power_rule(grad: Tensor, input: Tensor, exponent: float) -> Tensor:
 
 
 @primitive("PowBackward0", input=_power_rule)
+@holomorphic
 def _power_by_number(input: Operand, exponent: float) -> Values:
     dtype = common_type(input, exponent)
-    if dtype.kind not in FLOAT_KINDS and exponent < 0:
+    if dtype.kind not in INEXACT_KINDS and exponent < 0:
         raise RuntimeError("Integers to negative integer powers are not allowed.")
     if exponent == 3:
         return compute(lambda x: x * x * x, dtype, input)
@@ -186,14 +197,14 @@ def _power_by_number(input: Operand, exponent: float) -> Values:
 
 
 def _raise_to(base: Array, exponent: Array) -> Values:
-    if np.result_type(base, exponent).kind in FLOAT_KINDS:
+    if np.result_type(base, exponent).kind in INEXACT_KINDS:
         return np.power(base, exponent)
     return np.power(base, np.abs(exponent)) * ((exponent >= 0) | (np.abs(base) == 1))
 
 
 def _exponent_gradient(grad: Tensor, input: Tensor, exponent: Tensor, result: Tensor) -> Tensor:
     slope = result * input.to(result.dtype).log()
-    return grad * _masked(slope, ~((input == 0) & (exponent >= 0)))
+    return grad * _masked(slope, ~((input == 0) & exponent.isreal() & (exponent.real >= 0)))
 
 
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Tensor, result: Tensor) -> Tensor:
@@ -201,6 +212,7 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: Tensor, result: Tensor
 
 
 @primitive("PowBackward1", input=_base_gradient, exponent=_exponent_gradient)
+@holomorphic
 def _power(input: Tensor, exponent: Tensor) -> Values:
     return promoted(_raise_to, input, exponent)
 
@@ -211,6 +223,7 @@ def _power(input: Tensor, exponent: Tensor) -> Values:
         grad, result.new_tensor(base), exponent, result
     ),
 )
+@holomorphic
 def _power_of_number(base: float, exponent: Tensor) -> Values:
     return row_major(promoted(_raise_to, base, exponent))
 
@@ -243,13 +256,22 @@ def hypot(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
     return floating_pair(np.hypot, input, other)
 
 
+def log_add_exp(x: Array, y: Array) -> Values:
+    if x.dtype.kind != "c":
+        return np.logaddexp(x, y)
+    larger, smaller = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
+    total = larger + special().log1p(np.exp(smaller - larger))
+    return np.where(np.isneginf(smaller.real), larger, total)
+
+
 @primitive(
     "LogaddexpBackward0",
     input=lambda grad, input, other: grad / (1 + (other - input).exp()),
     other=lambda grad, input, other: grad / (1 + (input - other).exp()),
 )
+@holomorphic
 def logaddexp(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
-    return floating_pair(np.logaddexp, input, other)
+    return floating_pair(log_add_exp, input, other)
 
 
 def x_log_y(x: Array, y: Array) -> Values:
@@ -295,6 +317,7 @@ def minimum(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
     tensor1=lambda grad, tensor2, value: grad * scaled(tensor2, value),
     tensor2=lambda grad, tensor1, value: grad * scaled(tensor1, value),
 )
+@holomorphic
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Out = None
 ) -> Values:
@@ -307,10 +330,11 @@ def addcmul(
     tensor1=lambda grad, tensor2, value: grad * (value / tensor2),
     tensor2=lambda grad, tensor1, tensor2, value: -grad * (value * tensor1 / (tensor2 * tensor2)),
 )
+@holomorphic
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1, out: Out = None
 ) -> Values:
-    if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
+    if not (is_inexact(tensor1) or is_inexact(tensor2)):
         raise RuntimeError("Integer division with addcdiv is not supported")
     return promoted_all(lambda x, a, b: x + value * a / b, input, tensor1, tensor2)
 
@@ -322,7 +346,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Out = None) -> Ten
     return (
         _lerp(input, end, weight)
         if is_tensor(weight)
-        else _lerp_by_number(input, end, float(weight))
+        else _lerp_by_number(input, end, weight if isinstance(weight, complex) else float(weight))
     )
 
 
@@ -331,6 +355,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Out = None) -> Ten
     input=lambda grad, weight: grad * (1 - weight),
     end=lambda grad, weight: grad * weight,
 )
+@holomorphic
 def _lerp_by_number(input: Tensor, end: Tensor, weight: float) -> Values:
     # Starting from the nearer end makes both ends exact.
     if abs(weight) < 0.5:
@@ -344,6 +369,7 @@ def _lerp_by_number(input: Tensor, end: Tensor, weight: float) -> Values:
     end=lambda grad, weight: grad * weight,
     weight=lambda grad, input, end, weight: grad * (end - input),
 )
+@holomorphic
 def _lerp(input: Tensor, end: Tensor, weight: Tensor) -> Values:
     def kernel(a: Array, b: Array, w: Array) -> Values:
         return np.where(np.abs(w) < 0.5, a + (b - a) * w, b - (b - a) * (1 - w))

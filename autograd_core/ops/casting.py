@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autograd_core import dtypes
+from autograd_core.autograd.grad_mode import enable_grad
 from autograd_core.autograd.state import state
 from autograd_core.tensor_base import is_tensor
+
+if TYPE_CHECKING:
+    from autograd_core._tensor import Tensor
 
 __tracebackhide__ = True
 
@@ -28,7 +32,9 @@ _SINGLE_PRECISION = frozenset({
     "multi_margin_loss", "multilabel_margin_loss", "nanquantile", "nll_loss", "pinv", "pinverse",
     "poisson_nll_loss", "prod", "qr", "quantile", "smooth_l1_loss", "soft_margin_loss", "solve",
     "svd", "svdvals", "tensorinv", "tensorsolve", "trace", "triangular_solve",
-    "triplet_margin_loss",
+    "triplet_margin_loss", "eig", "eigvals", "ormqr", "polar", "stft", "view_as_complex",
+    *(kind + dims for kind in ("fft", "ifft", "rfft", "irfft") for dims in ("", "2", "n")),
+    "hfft", "ihfft",
 })  # fmt: skip
 AUTOCAST_OPS = _HALF_PRECISION | _SINGLE_PRECISION
 
@@ -52,9 +58,22 @@ def cast_floats(value: Any, dtype: dtypes.dtype) -> Any:
     """Cast the tensors in `value`. As in PyTorch, float64 is left alone."""
     if is_tensor(value):
         is_eligible = value.is_floating_point() and value.dtype is not dtypes.float64
-        return value.to(dtype) if is_eligible else value
+        return _cast(value, dtype) if is_eligible else value
     if type(value) in (tuple, list):
         return type(value)(cast_floats(each, dtype) for each in value)
     if isinstance(value, dict):
         return {key: cast_floats(each, dtype) for key, each in value.items()}
     return value
+
+
+def _cast(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """As in PyTorch, a block casts a weight once, and does not see later writes to it."""
+    cache = state.cast_weights
+    is_weight = tensor._requires_grad and tensor._grad_fn is None and tensor._base is None
+    is_narrowed = tensor.dtype is dtypes.float32 and dtype is not dtypes.float32
+    if cache is None or not (is_weight and is_narrowed and state.caches_casts) or state.inference:
+        return tensor.to(dtype)
+    if (id(tensor), dtype) not in cache:
+        with enable_grad():
+            cache[id(tensor), dtype] = tensor, tensor.to(dtype)
+    return cache[id(tensor), dtype][1]

@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograd_core import dtypes
-from autograd_core.ops.define import Out, Values, constant, named, op
+from autograd_core.ops.arithmetic import check_divisor
+from autograd_core.ops.complex_support import require_real
+from autograd_core.ops.define import Out, Values, constant, named, op, primitive, same_gradient
 from autograd_core.ops.inplace import with_copying_inplace, with_inplace
 from autograd_core.ops.joining import cat
+from autograd_core.ops.promotion import promoted
 from autograd_core.ops.statistics import var_mean
 from autograd_core.ops.views import broadcast_tensors
 from autograd_core.shapes import Dims, broadcast_shapes, with_size, wrap_dim
@@ -95,7 +98,7 @@ def inner(input: Tensor, other: Tensor, *, out: Out = None) -> Tensor:
 
 @op
 def vdot(input: Tensor, other: Tensor, *, out: Out = None) -> Tensor:
-    return input.dot(other)
+    return input.conj().dot(other)
 
 
 @op
@@ -117,10 +120,15 @@ def frac(input: Tensor) -> Tensor:
     return input - input.trunc()
 
 
-@op
-def fmod(input: Tensor, other: Operand) -> Tensor:
+@primitive(
+    "FmodBackward1",
+    input=same_gradient,
+    other=lambda grad, input, other: -grad * input.div(other, rounding_mode="trunc"),
+)
+def fmod(input: Tensor, other: Operand) -> Values:
     """The remainder with the sign of `input`."""
-    return input - input.div(other, rounding_mode="trunc") * other
+    check_divisor(input, other)
+    return promoted(np.fmod, input, other)
 
 
 @op
@@ -273,6 +281,7 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """Always sorted. It has no gradient."""
+    require_real("unique", input)
     values, inverse, counts = np.unique(input._array, False, True, True, dim, equal_nan=False)
     inverse = inverse.reshape(input.shape if dim is None else -1)
     extras = [*map(wrap, itertools.compress((inverse, counts), (return_inverse, return_counts)))]
@@ -301,7 +310,7 @@ class CompositeMethods:
     addr, addr_ = with_copying_inplace(addr)
     baddbmm, baddbmm_ = with_copying_inplace(baddbmm)
     exp2, exp2_ = with_copying_inplace(exp2)
-    fmod, fmod_ = with_copying_inplace(fmod)
+    fmod, fmod_ = with_inplace(fmod)
     frac, frac_ = with_copying_inplace(frac)
     index_copy, index_copy_ = with_inplace(index_copy)
     index_fill, index_fill_ = with_inplace(index_fill)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from autograd_core.autograd.state import state
 from autograd_core.devices import Device, check_device
 from autograd_core.dtypes import BY_NUMPY_TYPE, NumpyType, numpy_type_of
 from autograd_core.memory import Array
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Values, named, op, primitive, same_gradient
-from autograd_core.tensor_base import alias, is_tensor, needs_grad, type_name
+from autograd_core.ops.promotion import castable
+from autograd_core.tensor_base import alias, is_inexact, is_tensor, needs_grad, type_name
+from autograd_core.unsupported import refusal
 from autograd_core.warn import warn_once
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ __all__ = [
 
 
 @primitive("CloneBackward0", input=same_gradient)
+@takes_complex
 def clone(input: Tensor, *, memory_format: devices.memory_format | None = None) -> Values:
     return _copied(input._array, input._array.dtype, memory_format)
 
@@ -49,8 +53,9 @@ def detach(input: Tensor) -> Tensor:
 
 
 @primitive("ToCopyBackward0", input=same_gradient)
+@takes_complex
 def _cast(input: Tensor, dtype: NumpyType, memory_format: devices.memory_format | None) -> Values:
-    return _copied(input._array, dtype, memory_format)
+    return _copied(castable(input._array, dtype), dtype, memory_format)
 
 
 @op
@@ -102,13 +107,6 @@ def _itself(input: Tensor) -> Tensor:
     return input
 
 
-def _refusal(what: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"{what} not supported by autograd_core")
-
-    return refuse
-
-
 def _single_value(input: Tensor, error: type[Exception] = ValueError) -> Any:
     if input._array.size != 1:
         raise error(f"a Tensor with {input.numel()} elements cannot be converted to Scalar")
@@ -125,15 +123,26 @@ def _float(input: Tensor) -> float:
             "Converting a tensor with requires_grad=True to a scalar may lead to unexpected "
             "behavior. Detach it first."
         )
-    return float(_single_value(input))
+    return float(_single_real_value(input))
 
 
 def _int(input: Tensor) -> int:
-    return int(_single_value(input))
+    return int(_single_real_value(input))
+
+
+def _complex(input: Tensor) -> complex:
+    return complex(_single_value(input))
+
+
+def _single_real_value(input: Tensor) -> Any:
+    value = _single_value(input)
+    if value.imag:
+        raise RuntimeError("value cannot be converted to a real type without overflow")
+    return value.real
 
 
 def _index(input: Tensor) -> int:
-    if input.is_floating_point() or input.numel() != 1:
+    if is_inexact(input) or input.numel() != 1:
         raise TypeError("only integer tensors of a single element can be converted to an index")
     return _int(input)
 
@@ -178,14 +187,16 @@ class ConversionMethods:
     type = _type
     type_as = _type_as
     cpu = _itself
-    cuda = _refusal("CUDA is")
-    to_sparse = _refusal("sparse tensors are")
+    cuda = refusal("CUDA")
+    to_sparse = refusal("a sparse tensor")
 
+    is_nonzero = named("is_nonzero", _bool)
     item = named("item", _item)
     numpy = named("numpy", _numpy)
     tolist = named("tolist", _tolist)
     __array__ = named("__array__", _array)
     __bool__ = named("__bool__", _bool)
+    __complex__ = named("__complex__", _complex)
     __float__ = named("__float__", _float)
     __index__ = named("__index__", _index)
     __int__ = named("__int__", _int)
@@ -200,3 +211,5 @@ class ConversionMethods:
     bfloat16 = _cast_method("bfloat16", dtypes.bfloat16)
     float = _cast_method("float", dtypes.float32)
     double = _cast_method("double", dtypes.float64)
+    cfloat = _cast_method("cfloat", dtypes.complex64)
+    cdouble = _cast_method("cdouble", dtypes.complex128)

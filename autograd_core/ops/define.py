@@ -7,6 +7,7 @@
 The body is the kernel: tensors in, NumPy out. The keywords are the gradient formulas, by input;
 `rule.py` says what they may use. An `out` parameter declares that form, which the decorator
 provides. A name with a leading underscore is a building block, which the tracer is not told of.
+A kernel refuses complex tensors unless a decorator of `complex_support.py` marks it.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from autograd_core import observer
 from autograd_core.autograd.history import make_view
 from autograd_core.autograd.state import state
 from autograd_core.ops.casting import with_autocast
+from autograd_core.ops.complex_support import with_complex_check
 from autograd_core.ops.rule import Formula, Rule, parameter_names
 from autograd_core.ops.signature import Signature
 from autograd_core.ops.writing import write_out
@@ -97,12 +99,12 @@ def primitive(
 
     def decorate(kernel: Callable[..., Values]) -> Any:
         rule = Rule(node_name, kernel, formulas)
-        record = rule.record
+        record, checked = rule.record, with_complex_check(kernel)
 
         def run(*args: Any, **kwargs: Any) -> Tensor:
             # This is `_run_kernel` without the call, since nearly every op comes through here.
             try:
-                values = quiet_context().run(kernel, *args, **kwargs)
+                values = quiet_context().run(checked, *args, **kwargs)
             except (ValueError, AttributeError) as error:
                 raise _explain(error, kernel, args, kwargs) from None
             result = wrap(values)
@@ -120,13 +122,13 @@ def primitive(
 def view_primitive(
     node_name: str, /, **formulas: Formula
 ) -> Callable[[Callable[P, Values]], Callable[P, Tensor]]:
-    """A primitive whose kernel returns a view of its first argument, `input`."""
+    """A primitive whose kernel returns a view of its first argument, `input`, of any type."""
 
     def decorate(kernel: Callable[..., Values]) -> Any:
         record = Rule(node_name, kernel, formulas).record
 
         def run(*args: Any, **kwargs: Any) -> Tensor:
-            array = _run_kernel(kernel, args, kwargs)
+            array = _run_kernel(kernel, kernel, args, kwargs)
             result = make_view(args[0] if args else kwargs["input"], array)
             if state.recording:
                 record(args, kwargs, (result,))
@@ -144,9 +146,10 @@ def multi_primitive(
 
     def decorate(kernel: Callable[..., Values]) -> Any:
         rule = Rule(node_name, kernel, formulas, outputs, differentiable)
+        checked = with_complex_check(kernel)
 
         def run(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-            results = tuple(map(wrap, _run_kernel(kernel, args, kwargs)))
+            results = tuple(map(wrap, _run_kernel(kernel, checked, args, kwargs)))
             if state.recording:
                 rule.record(args, kwargs, results)
             if state.dual_levels:
@@ -160,9 +163,10 @@ def multi_primitive(
 
 def constant(kernel: Callable[P, Values]) -> Callable[P, Tensor]:
     """An op with no gradient, such as a comparison."""
+    checked = with_complex_check(kernel)
 
     def run(*args: Any, **kwargs: Any) -> Tensor:
-        return wrap(_run_kernel(kernel, args, kwargs))
+        return wrap(_run_kernel(kernel, checked, args, kwargs))
 
     return cast("Callable[P, Tensor]", _publish_kernel(kernel, run))
 
@@ -180,9 +184,14 @@ def _publish_kernel(kernel: Callable[..., Values], run: Callable[..., Any]) -> A
     return publish(kernel.__name__, functools.wraps(kernel)(run))
 
 
-def _run_kernel(kernel: Callable[..., Values], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _run_kernel(
+    kernel: Callable[..., Values],
+    checked: Callable[..., Values],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
     try:
-        return quiet_context().run(kernel, *args, **kwargs)
+        return quiet_context().run(checked, *args, **kwargs)
     except (ValueError, AttributeError) as error:
         raise _explain(error, kernel, args, kwargs) from None
 

@@ -7,26 +7,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from autograd_core.dtypes import BY_NUMPY_TYPE
+from autograd_core.dtypes import BY_NUMPY_TYPE, double_type
 from autograd_core.ops.arithmetic import pow, sub
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import (
     Out,
     Outs,
     Values,
     constant,
     multi_primitive,
-    named,
     op,
     primitive,
     same_gradient,
-    untraced,
     zero_gradient,
 )
 from autograd_core.ops.inplace import with_copying_inplace, with_inplace
 from autograd_core.ops.promotion import (
     as_float_type,
     common_type,
-    floating,
     floating_pair,
     require_floating,
     require_same_type,
@@ -40,31 +38,13 @@ if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
 
 __all__ = [
-    "angle", "conj", "conj_physical", "copysign", "deg2rad", "fill", "float_power", "fmax", "fmin",
-    "frexp", "heaviside", "ldexp", "logaddexp2", "nextafter", "positive", "rad2deg", "real",
-    "resolve_conj", "resolve_neg", "rsub", "signbit", "sinc",
+    "copysign", "deg2rad", "fill", "float_power", "fmax", "fmin", "frexp", "heaviside", "ldexp",
+    "logaddexp2", "nextafter", "positive", "rad2deg", "rsub", "signbit", "sinc",
 ]  # fmt: skip
 
 
-def _as_real(input: Tensor) -> Tensor:
+def _as_inexact(input: Tensor) -> Tensor:
     return input.to(BY_NUMPY_TYPE[as_float_type(input._array.dtype)])
-
-
-@primitive("AngleBackward0", input=zero_gradient)
-def angle(input: Tensor, *, out: Out = None) -> Values:
-    return floating(lambda x: np.where(np.isnan(x), x, (x < 0) * x.dtype.type(math.pi)), input)
-
-
-@op
-def conj(input: Tensor) -> Tensor:
-    """Every tensor is real, so this and its kin return it as it is."""
-    return input
-
-
-conj_physical = named("conj_physical", untraced(conj))
-real = named("real", untraced(conj))
-resolve_conj = named("resolve_conj", untraced(conj))
-resolve_neg = named("resolve_neg", untraced(conj))
 
 
 @op
@@ -84,11 +64,13 @@ def fill(input: Tensor, value: Operand) -> Tensor:
 
 @op
 def deg2rad(input: Tensor, *, out: Out = None) -> Tensor:
+    require_real("deg2rad", input)
     return input * (math.pi / 180)
 
 
 @op
 def rad2deg(input: Tensor, *, out: Out = None) -> Tensor:
+    require_real("rad2deg", input)
     return input * (180 / math.pi)
 
 
@@ -121,7 +103,8 @@ def nextafter(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
 
 @op
 def float_power(input: Operand, exponent: Operand, *, out: Out = None) -> Tensor:
-    return pow(*(each.double() if is_tensor(each) else each for each in (input, exponent)))
+    dtype = BY_NUMPY_TYPE[double_type(common_type(input, exponent))]
+    return pow(*(each.to(dtype) if is_tensor(each) else each for each in (input, exponent)))
 
 
 @op
@@ -173,7 +156,7 @@ def logaddexp2(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
 
 @op
 def sinc(input: Tensor, *, out: Out = None) -> Tensor:
-    turn = _as_real(input) * math.pi
+    turn = _as_inexact(input) * math.pi
     # Near zero the quotient's derivatives cancel badly, so the series takes over.
     is_small = turn.abs() < 1e-2
     small, large = _masked(turn, is_small).square(), turn.masked_fill(is_small, 1)
@@ -185,16 +168,11 @@ def sinc(input: Tensor, *, out: Out = None) -> Tensor:
 class ElementwiseMethods:
     """This file's ops, as methods of `Tensor`."""
 
-    angle = angle
-    conj = conj
-    conj_physical = conj_physical_ = conj_physical
     fmax = fmax
     fmin = fmin
     frexp = frexp
     logaddexp2 = logaddexp2
     positive = positive
-    resolve_conj = resolve_conj
-    resolve_neg = resolve_neg
     signbit = signbit
     copysign, copysign_ = with_copying_inplace(copysign)
     deg2rad, deg2rad_ = with_copying_inplace(deg2rad)

@@ -18,7 +18,7 @@ from autograd_core.ops.promotion import checked_value, common_type
 from autograd_core.quiet import quiet_context
 from autograd_core.settings import are_deterministic_algorithms_enabled
 from autograd_core.shapes import Ints, Shape, Size, as_ints, from_varargs
-from autograd_core.tensor_base import Operand, TensorBase, is_tensor, wrap
+from autograd_core.tensor_base import Operand, TensorBase, is_inexact, is_tensor, wrap
 from autograd_core.warn import warn
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def as_leaf(tensor: Tensor, requires_grad: bool) -> Tensor:
 def _check_can_require_grad(tensor: Tensor, flag: object) -> None:
     if not isinstance(flag, bool):
         raise TypeError(f"argument 'requires_grad' must be bool, not {type(flag).__name__}")
-    if flag and not tensor.is_floating_point():
+    if flag and not is_inexact(tensor):
         raise RuntimeError("Only Tensors of floating point and complex dtype can require gradients")
 
 
@@ -186,7 +186,7 @@ def ones(
 def _unfilled(zeros: Tensor) -> Tensor:
     """An empty tensor holds zeros. In deterministic mode it holds values that get noticed."""
     if are_deterministic_algorithms_enabled():
-        if zeros.is_floating_point():
+        if is_inexact(zeros):
             zeros._array[...] = np.nan
         else:
             zeros._array[...] = zeros.dtype is dtypes.bool_ or dtypes.iinfo(zeros.dtype).max
@@ -249,7 +249,16 @@ def linspace(
 ) -> Tensor:
     if steps < 0:
         raise RuntimeError("number of steps must be non-negative")
-    return create(np.linspace(float(start), float(end), steps).astype, **options)
+    first, last = (each.item() if is_tensor(each) else each for each in (start, end))
+    return _from_doubles(np.linspace(first * 1.0, last * 1.0, steps), options)
+
+
+def _from_doubles(values: Array, options: Options) -> Tensor:
+    """A leaf in the default precision, unless `options` give a type."""
+    default_type = dtypes.numpy_type_of_number(values.dtype.type(0))
+    if default_type.kind == "c" and numpy_type_of(options.get("dtype"), default_type).kind != "c":
+        raise RuntimeError(f"complex bounds can't be safely cast to dtype {options['dtype']}")
+    return create(values.astype, default_type, **options)
 
 
 @op
@@ -262,8 +271,9 @@ def logspace(
     out: Out = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    powers = float(base) ** linspace(start, end, steps, dtype=dtypes.float64)
-    return create(powers._array.astype, **options)
+    precise = dtypes.BY_NUMPY_TYPE[dtypes.double_type(common_type(start, end))]
+    powers = float(base) ** linspace(start, end, steps, dtype=precise)
+    return _from_doubles(powers._array, options)
 
 
 @op

@@ -8,9 +8,10 @@ import numpy as np
 
 from autograd_core import dtypes
 from autograd_core.memory import Array, restride
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Values, primitive, same_gradient, zero_gradient
 from autograd_core.ops.inplace import inplace
-from autograd_core.ops.promotion import checked_value, values_of
+from autograd_core.ops.promotion import castable, checked_value
 from autograd_core.ops.selection import masked_fill
 from autograd_core.shapes import broadcast_shapes
 from autograd_core.tensor_base import Operand, is_tensor
@@ -19,13 +20,19 @@ if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
 
 
+def _converted(source: Operand, dtype: dtypes.NumpyType) -> Array:
+    array = source._array if is_tensor(source) else np.asarray(source)
+    return castable(array, dtype).astype(dtype, copy=False)
+
+
 def _everywhere(values: Array, input: Tensor) -> Array:
     return restride(values.copy(), input.shape, (0,) * input.ndim)
 
 
 @primitive("torch::autograd::CopyBackwards", input=zero_gradient, other=same_gradient)
+@takes_complex
 def _copy(input: Tensor, other: Operand, non_blocking: bool = False) -> Values:
-    values = values_of(other, input._array.dtype)
+    values = _converted(other, input._array.dtype)
     if values.shape == input._array.shape:
         return values
     if broadcast_shapes(input.shape, values.shape) != input.shape:
@@ -37,6 +44,7 @@ def _copy(input: Tensor, other: Operand, non_blocking: bool = False) -> Values:
 
 
 @primitive("ZeroBackward0", input=zero_gradient)
+@takes_complex
 def _zero(input: Tensor) -> Values:
     return _everywhere(np.zeros((), input._array.dtype), input)
 
@@ -53,13 +61,15 @@ def _fill(input: Tensor, value: Operand) -> Tensor:
 
 
 @primitive("FillBackward2", input=zero_gradient)
+@takes_complex
 def _fill_with_number(input: Tensor, value: float) -> Values:
     return _everywhere(checked_value(value, input._array.dtype), input)
 
 
 @primitive("FillBackward3", input=zero_gradient, value=same_gradient)
+@takes_complex
 def _fill_with_tensor(input: Tensor, value: Tensor) -> Values:
-    return _everywhere(values_of(value, input._array.dtype), input)
+    return _everywhere(_converted(value, input._array.dtype), input)
 
 
 def _fill_diagonal(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:

@@ -16,6 +16,7 @@ import numpy as np
 from autograd_core import dtypes
 from autograd_core.dtypes import INT64
 from autograd_core.memory import row_major
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, named, op, primitive
 from autograd_core.ops.inplace import inplace
 from autograd_core.ops.promotion import checked_value, values_of
@@ -23,7 +24,7 @@ from autograd_core.ops.selection import check_mask
 from autograd_core.ops.slicing import _slice, select
 from autograd_core.ops.views import WHOLE, _alias, unsqueeze
 from autograd_core.shapes import broadcast_shapes, expanded_axes
-from autograd_core.tensor_base import is_tensor, wrap
+from autograd_core.tensor_base import is_inexact, is_tensor, wrap
 from autograd_core.warn import warn
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ def _index_errors(input: Tensor, indices: Indices) -> Iterator[None]:
         indices, grad, True
     ),
 )
+@takes_complex
 def _index(input: Tensor, indices: tuple[Tensor | None, ...]) -> Values:
     with _index_errors(input, indices):
         return row_major(input._array[_numpy_key(indices)])
@@ -83,6 +85,7 @@ def index_put(
     ),
     values=lambda grad, indices: _index(grad, indices),
 )
+@takes_complex
 def _index_put(
     input: Tensor, indices: tuple[Tensor | None, ...], values: Tensor, accumulate: bool
 ) -> Values:
@@ -127,6 +130,7 @@ def _masked_select_gradient(grad: Tensor, input: Tensor, mask: Tensor) -> Tensor
 
 
 @primitive("MaskedSelectBackward0", input=_masked_select_gradient)
+@takes_complex
 def _masked_select(input: Tensor, mask: Tensor) -> Values:
     array, keep = np.broadcast_arrays(input._array, mask._array)
     return array[keep]
@@ -140,7 +144,7 @@ def _read_entry(entry: Any) -> Any:
         array = np.array(entry)
         entry = wrap(array if array.size else array.astype(INT64))
     if is_tensor(entry):
-        if entry.is_floating_point():
+        if is_inexact(entry):
             raise IndexError("tensors used as indices must be long, int, byte or bool tensors")
         if entry.dtype is dtypes.uint8:
             warn(

@@ -16,6 +16,7 @@ from autograd_core.autograd.state import state
 from autograd_core.autograd.tangents import Level, set_tangent, tangent_of
 from autograd_core.dtypes import INT64, NumpyType
 from autograd_core.memory import Array, row_major
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.promotion import values_of
 from autograd_core.shapes import Dims, Ints, Shape, as_ints, from_varargs, wrap_dim, wrap_dims
@@ -149,6 +150,7 @@ def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
 
 
 @primitive("RepeatBackward0", input=_sum_of_repeats)
+@takes_complex
 def _repeat(input: Tensor, repeats: Shape) -> Values:
     if len(repeats) < input.ndim:
         raise RuntimeError(
@@ -194,6 +196,7 @@ def flip(input: Tensor, *axes: Ints, dims: Ints | None = None) -> Tensor:
 
 
 @primitive("FlipBackward0", input=lambda grad, dims: grad.flip(dims))
+@takes_complex
 def _flip(input: Tensor, dims: Shape) -> Values:
     axes = wrap_dims(dims, input.ndim)
     return np.flip(input._array, axes if input.ndim else ()).copy()
@@ -203,6 +206,7 @@ def _flip(input: Tensor, dims: Shape) -> Values:
     "RollBackward0",
     input=lambda grad, shifts, dims: grad.roll([-shift for shift in as_ints(shifts)], dims),
 )
+@takes_complex
 def roll(input: Tensor, shifts: Ints, dims: Dims = None) -> Values:
     steps = as_ints(shifts)
     axes = tuple(input._existing_dim(dim) for dim in as_ints(() if dims is None else dims))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograd_core import dtypes
-from autograd_core.dtypes import FLOAT_KINDS, HALF_TYPES, INT64
+from autograd_core.dtypes import HALF_TYPES, INEXACT_KINDS, INT64
 from autograd_core.memory import row_major
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, constant, op
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import common_type, compute, promoted, require_same_type, values_of
 from autograd_core.shapes import Dims, reduced_axes
-from autograd_core.tensor_base import Operand, wrap
+from autograd_core.tensor_base import Operand, is_inexact, wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -37,11 +38,13 @@ def _compare(function: Callable[..., Values], input: Tensor, other: Operand) -> 
 
 
 @constant
+@takes_complex
 def eq(input: Tensor, other: Operand, *, out: Out = None) -> Values:
     return _compare(np.equal, input, other)
 
 
 @constant
+@takes_complex
 def ne(input: Tensor, other: Operand, *, out: Out = None) -> Values:
     return _compare(np.not_equal, input, other)
 
@@ -67,16 +70,19 @@ def ge(input: Tensor, other: Operand, *, out: Out = None) -> Values:
 
 
 @constant
+@takes_complex
 def isnan(input: Tensor) -> Values:
     return np.isnan(input._array)
 
 
 @constant
+@takes_complex
 def isinf(input: Tensor) -> Values:
     return np.isinf(input._array)
 
 
 @constant
+@takes_complex
 def isfinite(input: Tensor) -> Values:
     return np.isfinite(input._array)
 
@@ -92,28 +98,32 @@ def isposinf(input: Tensor, *, out: Out = None) -> Values:
 
 
 @constant
+@takes_complex
 def logical_and(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
     return np.logical_and(input._array, other._array)
 
 
 @constant
+@takes_complex
 def logical_or(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
     return np.logical_or(input._array, other._array)
 
 
 @constant
+@takes_complex
 def logical_xor(input: Tensor, other: Tensor, *, out: Out = None) -> Values:
     return np.logical_xor(input._array, other._array)
 
 
 @constant
+@takes_complex
 def logical_not(input: Tensor, *, out: Out = None) -> Values:
     return np.logical_not(input._array)
 
 
 def _bitwise(function: Callable[..., Values], *operands: Operand) -> Values:
     dtype = common_type(*operands)
-    if dtype.kind in FLOAT_KINDS:
+    if dtype.kind in INEXACT_KINDS:
         raise NotImplementedError(
             f'"{function.__name__}" not implemented for {dtypes.legacy_name(dtype)!r}'
         )
@@ -147,7 +157,7 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Out = None) -> V
 
 @constant
 def bitwise_not(input: Tensor, *, out: Out = None) -> Values:
-    if input.is_floating_point():
+    if is_inexact(input):
         raise TypeError(
             "~ (operator.invert) is only implemented on integer and Boolean-type tensors"
         )
@@ -155,9 +165,14 @@ def bitwise_not(input: Tensor, *, out: Out = None) -> Values:
 
 
 @constant
+@takes_complex
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> Values:
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(
+            f"rtol and atol must be greater than or equal to zero, but got {rtol} and {atol}"
+        )
     require_same_type("isclose", input, other)
     return np.isclose(input._array, other._array, rtol, atol, equal_nan)
 
@@ -181,16 +196,19 @@ def _truth(function: np.ufunc, input: Tensor, dim: Dims, keepdim: bool) -> Value
 
 
 @constant
+@takes_complex
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Out = None) -> Values:
     return _truth(np.logical_and, input, dim, keepdim)
 
 
 @constant
+@takes_complex
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Out = None) -> Values:
     return _truth(np.logical_or, input, dim, keepdim)
 
 
 @constant
+@takes_complex
 def count_nonzero(input: Tensor, dim: Dims = None) -> Values:
     return np.add.reduce(input._array != 0, reduced_axes(dim, input.ndim), INT64)
 

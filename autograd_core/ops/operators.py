@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = True
 
-Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
+Operator: TypeAlias = "Callable[[Tensor, Tensor | complex], Tensor]"
 
 _OPERANDS = (TensorBase, float, int, np.number, np.bool_, complex)
 

@@ -9,6 +9,7 @@ from autograd_core import dtypes
 from autograd_core.dtypes import FLOAT32, HALF_TYPES
 from autograd_core.memory import Array
 from autograd_core.ops.arithmetic import scaled
+from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Out, Values, op, primitive, untraced
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import require_same_type
@@ -50,6 +51,7 @@ def _checked_product(left: Array, right: Array) -> Values:
     grad_output=lambda grad, mat2: grad.mm(mat2),
     mat2=lambda grad, grad_output: grad.t().mm(grad_output),
 )
+@holomorphic
 def _left_gradient(grad_output: Tensor, mat2: Tensor) -> Values:
     """`grad_output @ mat2.T` as one op, which spares a backward pass the making of a view."""
     return multiply_matrices(grad_output._array, mat2._array.T)
@@ -60,6 +62,7 @@ def _left_gradient(grad_output: Tensor, mat2: Tensor) -> Values:
     left=lambda grad, right: right.mm(grad.t()),
     right=lambda grad, left: left.mm(grad),
 )
+@holomorphic
 def _transposed_mm(left: Tensor, right: Tensor) -> Values:
     """`left.T @ right`."""
     return multiply_matrices(left._array.T, right._array)
@@ -77,6 +80,7 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_strides: Shape) -> Tensor:
     input=lambda grad, mat2: _left_gradient(grad, mat2),
     mat2=_right_gradient,
 )
+@holomorphic
 def mm(input: Tensor, mat2: Tensor, *, out: Out = None) -> Values:
     return _checked_product(input._array, mat2._array)
 
@@ -89,6 +93,7 @@ def mm(input: Tensor, mat2: Tensor, *, out: Out = None) -> Values:
         _right_gradient(grad, mat1, mat2_strides), alpha
     ),
 )
+@holomorphic
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1, out: Out = None
 ) -> Values:
@@ -108,6 +113,7 @@ def addmm(
     input=lambda grad, mat2: grad.bmm(mat2.transpose(1, 2)),
     mat2=lambda grad, input: input.transpose(1, 2).bmm(grad),
 )
+@holomorphic
 def bmm(input: Tensor, mat2: Tensor, *, out: Out = None) -> Values:
     left, right = input._array, mat2._array
     if left.ndim != 3 or right.ndim != 3 or right.shape[:2] != left.shape[::2]:
@@ -123,6 +129,7 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Out = None) -> Values:
     input=lambda grad, vec: grad.outer(vec),
     vec=lambda grad, input: input.t().mv(grad),
 )
+@holomorphic
 def mv(input: Tensor, vec: Tensor, *, out: Out = None) -> Values:
     if input.ndim != 2 or vec.shape != input.shape[1:]:
         raise RuntimeError(
@@ -136,6 +143,7 @@ def mv(input: Tensor, vec: Tensor, *, out: Out = None) -> Values:
     input=lambda grad, tensor: grad * tensor,
     tensor=lambda grad, input: grad * input,
 )
+@holomorphic
 def dot(input: Tensor, tensor: Tensor, *, out: Out = None) -> Values:
     if input.ndim != 1 or tensor.shape != input.shape:
         raise RuntimeError(

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autograd_core import dtypes
-from autograd_core.dtypes import FLOAT32, FLOAT64, FLOAT_KINDS, NumpyType, working_type
+from autograd_core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOAT_KINDS,
+    INEXACT_KINDS,
+    NumpyType,
+    working_type,
+)
 from autograd_core.memory import Array
 from autograd_core.ops.define import Values
 from autograd_core.tensor_base import Operand, TensorBase
+from autograd_core.warn import warn_once
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -26,16 +35,30 @@ def common_type(*operands: Operand) -> NumpyType:
         else:
             tier, dtype = 2, dtypes.numpy_type_of_number(operand)
         tiers[tier] = dtypes.promote(tiers[tier], dtype) if tier in tiers else dtype
-    return max((tiers[tier] for tier in sorted(tiers)), key=dtypes.category)
+    return functools.reduce(_widen_category, [tiers[tier] for tier in sorted(tiers)])
+
+
+def _widen_category(leading: NumpyType, other: NumpyType) -> NumpyType:
+    if other.kind == "c" and leading.kind in FLOAT_KINDS:
+        return dtypes.complex_type(leading)
+    return max(leading, other, key=dtypes.category)
 
 
 def as_float_type(dtype: NumpyType) -> NumpyType:
-    return dtype if dtype.kind in FLOAT_KINDS else dtypes.get_default_dtype().numpy
+    return dtype if dtype.kind in INEXACT_KINDS else dtypes.get_default_dtype().numpy
 
 
 def values_of(operand: Operand, dtype: NumpyType) -> Array:
     array = operand._array if isinstance(operand, TensorBase) else np.asarray(operand)
     return array.astype(dtype, copy=False)
+
+
+def castable(array: Array, dtype: NumpyType) -> Array:
+    """The values that a cast to `dtype` keeps: of complex ones, a real type takes the real part."""
+    if array.dtype.kind != "c" or dtype.kind in "cb":
+        return array
+    warn_once("Casting complex values to real discards the imaginary part")
+    return array.real
 
 
 def compute(function: Callable[..., Values], dtype: NumpyType, *operands: Operand) -> Values:
@@ -66,7 +89,7 @@ def promoted_all(function: Callable[..., Values], *operands: Operand) -> Values:
 
 
 def floating(function: Callable[..., Values], input: Tensor) -> Values:
-    """Apply a function of real numbers. Integers become the default float type."""
+    """Apply a function of real or complex numbers. Integers become the default float type."""
     array = input._array
     if array.dtype is FLOAT32 or array.dtype is FLOAT64:
         return function(array)
@@ -80,8 +103,9 @@ def floating_pair(function: Callable[..., Values], first: Operand, second: Opera
 
 
 def require_floating(name: str, *tensors: Tensor) -> None:
+    """Refuse integers and booleans."""
     for tensor in tensors:
-        if tensor._array.dtype.kind not in FLOAT_KINDS:
+        if tensor._array.dtype.kind not in INEXACT_KINDS:
             raise NotImplementedError(
                 f"\"{name}\" not implemented for '{tensor.dtype.legacy_name}'"
             )
@@ -96,15 +120,23 @@ def require_same_type(name: str, first: Tensor, *others: Tensor | None) -> None:
             )
 
 
+def _fits(number: complex, dtype: NumpyType) -> bool:
+    if dtype.kind == "c":
+        return all(_fits(part, dtypes.real_type(dtype)) for part in (number.real, number.imag))
+    if number.imag:
+        return False
+    if dtype.kind in FLOAT_KINDS:
+        return not dtypes.largest_float(dtype) < abs(float(number.real)) < np.inf
+    limits = np.iinfo(dtype)
+    return (limits.min or -limits.max) <= number.real <= limits.max
+
+
 def checked_value(value: Operand, dtype: NumpyType) -> Array:
     """`value` as a 0-d array. A finite number that the type cannot hold is refused."""
     if not isinstance(value, TensorBase) and dtype.kind != "b":
         dtypes.numpy_type_of_number(value)
-        if dtype.kind in FLOAT_KINDS:
-            fits = not dtypes.largest_float(dtype) < abs(float(value)) < np.inf
-        else:
-            limits = np.iinfo(dtype)
-            fits = (limits.min or -limits.max) <= value <= limits.max
-        if not fits:
+        if dtype.kind != "c" and not value.imag:
+            value = value.real
+        if not _fits(value, dtype):
             raise RuntimeError(f"value cannot be converted to type {dtype.name} without overflow")
     return values_of(value, dtype)

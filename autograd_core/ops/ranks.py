@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_core import dtypes
 from autograd_core.memory import Array, row_major
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import Out, Outs, op
 from autograd_core.ops.ordering import ValuesAndIndices, _axis_to_pick_from, _order
 from autograd_core.ops.promotion import require_same_type
@@ -58,6 +59,7 @@ def _gathered(input: Tensor, positions: Array, axis: int, keepdim: bool) -> Valu
 def kthvalue(
     input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Outs = None
 ) -> ValuesAndIndices:
+    require_real("kthvalue", input)
     axis = _axis_to_pick_from("kthvalue", input, dim)
     order = _order(input._array, axis, False)
     if not 1 <= k <= order.shape[axis]:
@@ -69,6 +71,7 @@ def kthvalue(
 def nanmedian(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Outs = None
 ) -> Any:
+    require_real("nanmedian", input)
     if dim is None:
         return input.masked_select(~input.isnan()).median()
     axis = _axis_to_pick_from("nanmedian", input, dim)
@@ -83,6 +86,7 @@ def mode(
     input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Outs = None
 ) -> ValuesAndIndices:
     """The smallest of the commonest values, at its last position."""
+    require_real("mode", input)
     axis = _axis_to_pick_from("mode", input, dim)
     order = _order(input._array, axis, False)
     ordered = np.take_along_axis(np.atleast_1d(input._array), order, axis)
@@ -107,11 +111,13 @@ def _running_extreme(function: np.ufunc, input: Tensor, dim: int) -> ValuesAndIn
 
 @op
 def cummax(input: Tensor, dim: int, *, out: Outs = None) -> ValuesAndIndices:
+    require_real("cummax", input)
     return _running_extreme(np.maximum, input, dim)
 
 
 @op
 def cummin(input: Tensor, dim: int, *, out: Outs = None) -> ValuesAndIndices:
+    require_real("cummin", input)
     return _running_extreme(np.minimum, input, dim)
 
 

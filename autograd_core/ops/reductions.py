@@ -10,16 +10,17 @@ import numpy as np
 from autograd_core import dtypes
 from autograd_core.dtypes import (
     BY_NUMPY_TYPE,
-    FLOAT_KINDS,
+    INEXACT_KINDS,
     INT64,
     NumpyType,
     numpy_type_of,
     working_type,
 )
 from autograd_core.memory import Array, row_major
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.joining import cat
-from autograd_core.ops.promotion import floating, require_floating
+from autograd_core.ops.promotion import castable, floating, require_floating
 from autograd_core.shapes import (
     Dims,
     Ints,
@@ -30,7 +31,7 @@ from autograd_core.shapes import (
     with_size,
 )
 from autograd_core.summation import accurate_sum
-from autograd_core.tensor_base import wrap
+from autograd_core.tensor_base import is_inexact, wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -57,14 +58,14 @@ def reduced_count(shape: Shape, dim: Dims) -> int:
 
 
 def accumulation_type(input: Tensor, dtype: dtypes.dtype | None) -> NumpyType:
-    return numpy_type_of(dtype, input._array.dtype if input.is_floating_point() else INT64)
+    return numpy_type_of(dtype, input._array.dtype if is_inexact(input) else INT64)
 
 
 def _reduce(
     function: np.ufunc, input: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None
 ) -> Values:
     axes, result_type = reduced_axes(dim, input._array.ndim), accumulation_type(input, dtype)
-    array = input._array.astype(result_type, copy=False)
+    array = castable(input._array, result_type).astype(result_type, copy=False)
     if function is np.add:
         total = accurate_sum(array, axes, keepdim)
     else:
@@ -87,11 +88,13 @@ def sum(
 
 
 @primitive("SumBackward0", input=lambda grad, input_shape: grad.expand(input_shape))
+@takes_complex
 def _sum_all(input: Tensor, dtype: dtypes.dtype | None) -> Values:
     return _reduce(np.add, input, None, False, dtype)
 
 
 @primitive("SumBackward1", input=_spread)
+@takes_complex
 def _sum(input: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Values:
     return _reduce(np.add, input, dim, keepdim, dtype)
 
@@ -107,6 +110,7 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
 
 
 @primitive("SumBackward1", input=lambda grad, input_shape: grad.expand(input_shape))
+@takes_complex
 def _sum_to(input: Tensor, axes: Shape, shape: Shape) -> Values:
     array = input._array
     total = accurate_sum(array, axes, True)
@@ -145,7 +149,7 @@ def mean(
 
 def _average(input: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Values:
     result_type = numpy_type_of(dtype, input._array.dtype)
-    if result_type.kind not in FLOAT_KINDS:
+    if result_type.kind not in INEXACT_KINDS:
         raise RuntimeError(
             "mean(): could not infer output dtype. Input dtype must be a floating point dtype. "
             f"Got: {dtypes.legacy_name(result_type)}"
@@ -158,6 +162,7 @@ def _average(input: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None
     "MeanBackward0",
     input=lambda grad, input_shape: grad.expand(input_shape) / math.prod(input_shape),
 )
+@takes_complex
 def _mean_all(input: Tensor, dtype: dtypes.dtype | None) -> Values:
     return _average(input, None, False, dtype)
 
@@ -167,6 +172,7 @@ def _mean_gradient(grad: Tensor, input_shape: Shape, dim: Dims) -> Tensor:
 
 
 @primitive("MeanBackward1", input=_mean_gradient)
+@takes_complex
 def _mean(input: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Values:
     return _average(input, dim, keepdim, dtype)
 
@@ -217,11 +223,13 @@ def product_before(input: Tensor, dim: int) -> Tensor:
         input.shape
     ),
 )
+@holomorphic
 def _prod_all(input: Tensor, dtype: dtypes.dtype | None) -> Values:
     return _reduce(np.multiply, input, None, False, dtype)
 
 
 @primitive("ProdBackward1", input=_prod_gradient)
+@holomorphic
 def _prod(input: Tensor, dim: int, keepdim: bool, dtype: dtypes.dtype | None) -> Values:
     return _reduce(np.multiply, input, dim, keepdim, dtype)
 
@@ -232,9 +240,10 @@ def _prod(input: Tensor, dim: int, keepdim: bool, dtype: dtypes.dtype | None) ->
         keep_dims(grad, input.shape, dim) * (input - keep_dims(result, input.shape, dim)).exp()
     ),
 )
+@holomorphic
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Out = None) -> Values:
     def kernel(x: Array) -> Values:
-        peak = np.max(x, axes, keepdims=True, initial=-np.inf)
+        peak = np.max(x.real, axes, keepdims=True, initial=-np.inf)
         peak = np.where(np.isinf(peak), 0, peak)
         total = np.log(accurate_sum(np.exp(x - peak), axes, True)) + peak
         return total if keepdim else total.squeeze(axes)

@@ -33,7 +33,8 @@ from autograd_core.autograd.node import (
 from autograd_core.autograd.saved import Absent, Saved, SavedTensor, SavedTuple
 from autograd_core.autograd.transposition import push_forward
 from autograd_core.dtypes import FLOAT32, FLOAT_KINDS
-from autograd_core.tensor_base import TensorBase, wrap
+from autograd_core.ops.complex_support import conjugated, is_holomorphic
+from autograd_core.tensor_base import TensorBase, is_inexact, wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -61,7 +62,7 @@ def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
 class Plan:
     """What an op saves, and which formulas it runs, for one set of inputs that need gradients."""
 
-    def __init__(self, rule: Rule, needed: Sequence[bool]) -> None:
+    def __init__(self, rule: Rule, needed: Sequence[bool], conjugates: bool) -> None:
         self.needed = needed
         self.width = len(needed)
         self.takes_one_grad = rule.differentiable_outputs == 1
@@ -89,7 +90,11 @@ class Plan:
 
         order = ["grad", "needs", *self.constant_names, *self.saved_names].index
         self.steps = [
-            (slot, formula, _picker([0, *map(order, parameter_names(formula)[1:])]))
+            (
+                slot,
+                conjugated(formula) if conjugates else formula,
+                _picker([0, *map(order, parameter_names(formula)[1:])]),
+            )
             for slot, formula in steps
         ]
 
@@ -192,7 +197,9 @@ class Rule:
             self.formulas = self.formulas[:1]
         self._inputs = [(self.parameters.index(name), 1 << n) for n, name in enumerate(formulas)]
         self._last_outputs: tuple[OutputInfo] = (((), FLOAT32),)
-        self._plans: list[Plan | None] = [None] * 2 ** len(formulas)
+        # A plan's number has a bit for each input that needs a gradient, and one for conjugation.
+        self._plans: list[Plan | None] = [None] * 2 ** (len(formulas) + 1)
+        self._complex_bit = is_holomorphic(kernel) << len(formulas)
         self._node_class = _node_class(node_name, self.formulas)
 
     def record(
@@ -225,7 +232,9 @@ class Rule:
         result = results[0]
         array = result._array
         if array.dtype.kind not in FLOAT_KINDS:
-            return
+            if array.dtype.kind != "c":
+                return
+            mask |= self._complex_bit
 
         # Nodes in a row mostly have outputs alike. Sharing the tuples spares the collector work.
         outputs = self._last_outputs
@@ -266,6 +275,8 @@ class Rule:
         def pull_back(grads: Grads, needs: Sequence[bool]) -> Grads:
             # This node joins no graph, so it can hold the tensors themselves.
             mask = sum(bit for (_, bit), need in zip(self._inputs, needs, strict=True) if need)
+            if results[0].is_complex():
+                mask |= self._complex_bit
             node = self._node_class((), ())
             plan = node._plan = self._plans[mask] or self._make_plan(mask)
             layouts = [getattr(args[position]._array, name) for position, name in plan.layouts]
@@ -274,10 +285,11 @@ class Rule:
             node._saved += [results[position] for position in plan.saved_outputs]
             return node._apply(grads, None)
 
-        if results[0].is_floating_point():
+        if is_inexact(results[0]):
             inputs = [args[position] for position, _ in self._inputs]
             push_forward(inputs, results[: self.differentiable_outputs], pull_back)
 
     def _make_plan(self, mask: int) -> Plan:
-        plan = self._plans[mask] = Plan(self, [bool(mask & bit) for _, bit in self._inputs])
+        needed = [bool(mask & bit) for _, bit in self._inputs]
+        plan = self._plans[mask] = Plan(self, needed, bool(mask & self._complex_bit))
         return plan

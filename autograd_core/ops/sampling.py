@@ -10,8 +10,17 @@ import numpy as np
 
 from autograd_core import dtypes
 from autograd_core.autograd.grad_mode import no_grad
-from autograd_core.dtypes import BY_NUMPY_TYPE, FLOAT32, FLOAT64, FLOAT_KINDS, INT64, NumpyType
-from autograd_core.memory import Array
+from autograd_core.dtypes import (
+    BY_NUMPY_TYPE,
+    FLOAT32,
+    FLOAT64,
+    FLOAT_KINDS,
+    INT64,
+    NumpyType,
+    real_type,
+)
+from autograd_core.memory import Array, real_pairs
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, constant, op, primitive, zero_gradient
 from autograd_core.ops.factories import LikeOptions, Options, create, create_like, read_shape
 from autograd_core.ops.inplace import inplace
@@ -38,11 +47,17 @@ def _check_real(dtype: NumpyType) -> None:
 
 
 def _uniform_values(generator: Source, shape: Shape, dtype: NumpyType) -> Array:
+    if dtype.kind == "c":
+        return _uniform_values(generator, (*shape, 2), real_type(dtype)).view(dtype)[..., 0]
     _check_real(dtype)
     return (generator or default_generator).uniform(math.prod(shape), dtype).reshape(shape)
 
 
 def _normal_values(generator: Source, shape: Shape, dtype: NumpyType) -> Array:
+    if dtype.kind == "c":
+        # Each part has half of the variance.
+        parts = _normal_values(generator, (*shape, 2), real_type(dtype)) * math.sqrt(0.5)
+        return parts.view(dtype)[..., 0]
     _check_real(dtype)
     return (generator or default_generator).normal(math.prod(shape), dtype).reshape(shape)
 
@@ -144,19 +159,25 @@ def _bernoulli(input: Tensor, p: float = 0.5, *, generator: Source = None) -> Te
 
 
 @primitive("UniformBackward0", input=zero_gradient)
+@takes_complex
 def _uniform(input: Tensor, a: float = 0, b: float = 1, *, generator: Source = None) -> Values:
     if a > b:
         raise RuntimeError(f"uniform_ expects to return a [from, to) range, but found {a} > {b}")
     dtype = input._array.dtype
+    if input.is_complex():
+        parts = _uniform(wrap(real_pairs(input._array)), a, b, generator=generator)
+        return parts._array.view(dtype)[..., 0]
     unit = _uniform_values(generator, input.shape, dtype).astype(FLOAT64)
     return (unit * (dtype.type(b) - dtype.type(a)) + dtype.type(a)).astype(dtype)
 
 
 @primitive("NormalBackward0", input=zero_gradient)
+@takes_complex
 def _normal(input: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Values:
     if std < 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
-    return _normal_values(generator, input.shape, input._array.dtype) * float(std) + float(mean)
+    shift = complex(mean, mean) if input.is_complex() else float(mean)
+    return _normal_values(generator, input.shape, input._array.dtype) * float(std) + shift
 
 
 @primitive("ExponentialBackward0", input=zero_gradient)
@@ -212,7 +233,8 @@ def multinomial(
     if replacement and num_samples > 1:
         draws = _uniform_values(generator, (*weights.shape[:-1], num_samples), FLOAT64)
         bounds = weights.cumsum(-1) / weights.sum(-1, keepdims=True)
-        return (draws[..., None] > bounds[..., None, :-1]).sum(-1)
+        rows = zip(np.atleast_2d(bounds), np.atleast_2d(draws), strict=True)
+        return np.reshape([row[:-1].searchsorted(each) for row, each in rows], draws.shape)
     # A race: each class arrives after an exponential wait, sooner the more it weighs.
     waits = -np.log1p(-_uniform_values(generator, weights.shape, FLOAT64))
     return np.argsort(-weights / waits, -1)[..., :num_samples].copy()

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autograd_core import dtypes
-from autograd_core.dtypes import FLOAT64, FLOAT_KINDS
+from autograd_core.dtypes import INEXACT_KINDS, double_type
 from autograd_core.memory import Array
+from autograd_core.ops.arithmetic import log_add_exp
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.joining import cat
@@ -17,6 +19,7 @@ from autograd_core.ops.promotion import floating, require_floating, values_of
 from autograd_core.ops.reductions import accumulation_type, product_before
 from autograd_core.shapes import Shape, reduced_axes, with_size, wrap_dim
 from autograd_core.summation import accurate_sum
+from autograd_core.tensor_base import wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -30,7 +33,7 @@ __all__ = [
 def _running(function: np.ufunc, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Values:
     result_type = accumulation_type(input, dtype)
     array = np.atleast_1d(values_of(input, result_type))
-    working = FLOAT64 if result_type.kind in FLOAT_KINDS else result_type
+    working = double_type(result_type) if result_type.kind in INEXACT_KINDS else result_type
     totals = function.accumulate(array, wrap_dim(dim, input.ndim), working)
     return totals.astype(result_type, "C", copy=False).reshape(input.shape)
 
@@ -40,6 +43,7 @@ def _sum_from_the_end(grad: Tensor, dim: int) -> Tensor:
 
 
 @primitive("CumsumBackward0", input=_sum_from_the_end)
+@takes_complex
 def cumsum(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, out: Out = None
 ) -> Values:
@@ -72,6 +76,7 @@ def _chained_sums(grad: Tensor, factors: Tensor, dim: int) -> Tensor:
 
 
 @primitive("CumprodBackward0", input=_cumprod_gradient)
+@holomorphic
 def cumprod(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, out: Out = None
 ) -> Values:
@@ -82,14 +87,23 @@ def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int
     if input.numel() <= 1:
         return grad
     # Each total over the next is at most 1, so nothing overflows. The first entry is not used.
-    ratios = (result.roll(1, dim) - result).clamp_max(0).exp()
+    steps = result.roll(1, dim) - result
+    is_first = wrap(np.arange(input.size(dim)) == 0).view(with_size((1,) * input.ndim, dim, -1))
+    ratios = steps.masked_fill(is_first, 0).exp()
     return (input - result).exp() * _chained_sums(grad, ratios, dim)
 
 
 @primitive("LogcumsumexpBackward0", input=_logcumsumexp_gradient)
+@holomorphic
 def logcumsumexp(input: Tensor, dim: int, *, out: Out = None) -> Values:
     require_floating("logcumsumexp", input)
-    return _running(np.logaddexp, input, dim, None)
+    if not input.is_complex():
+        return _running(np.logaddexp, input, dim, None)
+    totals = np.atleast_1d(input._array).copy()
+    along = np.moveaxis(totals, wrap_dim(dim, input.ndim), 0)
+    for place in range(1, len(along)):
+        along[place] = log_add_exp(along[place - 1], along[place])
+    return totals.reshape(input.shape)
 
 
 def _shifted(x: Array, axes: Shape) -> Array:

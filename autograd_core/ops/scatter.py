@@ -9,6 +9,7 @@ import numpy as np
 
 from autograd_core.dtypes import INT64
 from autograd_core.memory import Array
+from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive, same_gradient
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import checked_value, require_same_type, values_of
@@ -63,6 +64,7 @@ def _gather_gradient(grad: Tensor, input: Tensor, dim: int, index: Tensor) -> Te
     "GatherBackward0",
     input=_gather_gradient,
 )
+@takes_complex
 def gather(
     input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Out = None
 ) -> Values:
@@ -120,6 +122,7 @@ def scatter(
 
 
 @primitive("ScatterBackward0", input=_to_the_rest, src=_to_source)
+@takes_complex
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Values:
     result, key = input._array.copy(), _element_key("scatter", input, dim, index)
     np.atleast_1d(result)[key] = _source("scatter", input, index, src)
@@ -127,6 +130,7 @@ def _scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Values:
 
 
 @primitive("ScatterBackward1", input=_to_the_rest)
+@takes_complex
 def _scatter_number(input: Tensor, dim: int, index: Tensor, value: float) -> Values:
     result, key = input._array.copy(), _element_key("scatter", input, dim, index)
     np.atleast_1d(result)[key] = checked_value(value, result.dtype)
@@ -134,6 +138,7 @@ def _scatter_number(input: Tensor, dim: int, index: Tensor, value: float) -> Val
 
 
 @primitive("ScatterAddBackward0", input=same_gradient, src=_to_source)
+@takes_complex
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Out = None) -> Values:
     result, key = input._array.copy(), _element_key("scatter_add", input, dim, index)
     np.add.at(np.atleast_1d(result), key, _source("scatter_add", input, index, src))
@@ -154,6 +159,7 @@ def _slice_key(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, 
         dim, index, grad
     ),
 )
+@takes_complex
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Out = None) -> Values:
     axis, positions = _slice_key("index_select", input, dim, index)
     picked = np.atleast_1d(input._array).take(positions, axis)
@@ -167,6 +173,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Out = None) -> 
         grad.index_select(dim, index).reshape(source.shape) * alpha
     ),
 )
+@holomorphic
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Out = None
 ) -> Values:

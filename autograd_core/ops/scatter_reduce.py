@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autograd_core import dtypes
+from autograd_core.ops.complex_support import holomorphic, require_real
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.inplace import with_copying_inplace
 from autograd_core.ops.scatter import _element_key, _source
 from autograd_core.ops.unary import _masked
 from autograd_core.shapes import with_size
+from autograd_core.tensor_base import is_inexact
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -53,6 +55,7 @@ def _scatter_extreme(input: Tensor, dim: int, index: Tensor, src: Tensor, is_max
     "ScatterReduceBackward0",
     src=lambda grad, dim, index, src, result: (grad * result).gather(dim, index) / src,
 )
+@holomorphic
 def _scatter_nonzero_factors(ones: Tensor, dim: int, index: Tensor, src: Tensor) -> Values:
     return _combined(np.multiply, ones, dim, index, src)
 
@@ -92,6 +95,8 @@ def scatter_reduce(
         raise RuntimeError(
             f"reduce argument must be either sum, prod, mean, amax or amin, got {reduce}"
         )
+    if reduce in ("amax", "amin"):
+        require_real("scatter_reduce", input)
     src = src[tuple(map(slice, index.shape))] if src.ndim == index.ndim else src
     if not include_self:
         input = input.scatter(dim, index, _identity(reduce, input.dtype))
@@ -104,7 +109,7 @@ def scatter_reduce(
         return total
     counts = index.new_full(input.shape, int(include_self))
     counts = counts.scatter_add(dim, index, index.new_ones(index.shape)).clamp_min(1)
-    return total / counts if total.is_floating_point() else total // counts.to(total)
+    return total / counts if is_inexact(total) else total // counts.to(total)
 
 
 @op
@@ -118,6 +123,7 @@ def index_reduce(
     include_self: bool = True,
     out: Out = None,
 ) -> Tensor:
+    require_real("index_reduce", input)
     if reduce == "sum":
         raise RuntimeError("index_reduce(): Expected reduce to be one of prod, mean, amax or amin")
     if index.ndim > 1 or with_size(input.shape, dim, index.numel()) != (source.shape or (1,)):

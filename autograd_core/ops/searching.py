@@ -9,6 +9,7 @@ import numpy as np
 
 from autograd_core import dtypes
 from autograd_core.dtypes import FLOAT64, INT64
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import Out, Values, constant, op
 from autograd_core.ops.factories import Options, create
 from autograd_core.ops.promotion import common_type, require_floating, values_of
@@ -98,6 +99,7 @@ def histc(
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
+    require_real("unique_consecutive", input)
     array, axis = (
         (input._array.reshape(-1), 0) if dim is None else (input._array, input._existing_dim(dim))
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_core.dtypes import BOOL, uint8
 from autograd_core.memory import row_major
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import checked_value, common_type, promoted, promoted_all
@@ -58,6 +59,7 @@ def where(
     input=lambda grad, condition: _masked(grad, condition),
     other=lambda grad, condition: _masked(grad, ~condition),
 )
+@takes_complex
 def _where(condition: Tensor, input: Operand, other: Operand) -> Values:
     if condition._array.dtype != BOOL:
         raise RuntimeError(
@@ -86,6 +88,7 @@ def _filled(input: Tensor, mask: Tensor, value: Operand) -> Values:
 
 
 @primitive("MaskedFillBackward0", input=lambda grad, mask: _masked(grad, ~mask))
+@takes_complex
 def _masked_fill_with_number(input: Tensor, mask: Tensor, value: float) -> Values:
     return _filled(input, mask, value)
 
@@ -95,6 +98,7 @@ def _masked_fill_with_number(input: Tensor, mask: Tensor, value: float) -> Value
     input=lambda grad, mask: _masked(grad, ~mask),
     value=lambda grad, mask: _masked(grad, mask),
 )
+@takes_complex
 def _masked_fill(input: Tensor, mask: Tensor, value: Tensor) -> Values:
     return _filled(input, mask, value)
 

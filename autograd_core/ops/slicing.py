@@ -16,13 +16,14 @@ from autograd_core.autograd.state import state
 from autograd_core.autograd.tangents import present_tangents
 from autograd_core.dtypes import INT64
 from autograd_core.memory import Array, row_major
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive, view_primitive
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.joining import cat, stack
 from autograd_core.ops.views import along
 from autograd_core.shapes import Ints, Shape, as_ints, wrap_dim
 from autograd_core.summation import accurate_sum
-from autograd_core.tensor_base import VersionCounter, needs_grad, wrap
+from autograd_core.tensor_base import VersionCounter, is_inexact, needs_grad, wrap
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -35,6 +36,7 @@ __all__ = [
 
 
 @primitive("SliceBackwardBackward0", input=lambda grad, axis, key: _part(grad, axis, key))
+@takes_complex
 def _pad_part(input: Tensor, shape: Shape, axis: int, key: int | slice) -> Values:
     whole = np.zeros(shape, input._array.dtype)
     whole[along(axis, key)] = input._array
@@ -210,6 +212,7 @@ def _diagonal_of(array: Array, offset: int, dim1: int, dim2: int) -> Array:
 @primitive(
     "DiagEmbedBackward0", input=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2)
 )
+@takes_complex
 def _pad_diagonal(input: Tensor, shape: Shape, offset: int, dim1: int, dim2: int) -> Values:
     whole = np.zeros(shape, input._array.dtype)
     _diagonal_of(whole, offset, dim1, dim2)[...] = input._array
@@ -247,10 +250,11 @@ def diag(input: Tensor, diagonal: int = 0, *, out: Out = None) -> Tensor:
         grad.expand(min(input_shape)), input_shape, 0, 0, 1
     ),
 )
+@takes_complex
 def trace(input: Tensor) -> Values:
     if input.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.ndim}")
-    if not input.is_floating_point():
+    if not is_inexact(input):
         return input._array.trace(dtype=INT64)
     return accurate_sum(input._array.diagonal()).astype(input._array.dtype)
 
@@ -262,11 +266,13 @@ def _triangle(function: Callable[..., Values], input: Tensor, diagonal: int) -> 
 
 
 @primitive("TrilBackward0", input=lambda grad, diagonal: grad.tril(diagonal))
+@takes_complex
 def tril(input: Tensor, diagonal: int = 0, *, out: Out = None) -> Values:
     return _triangle(np.tril, input, diagonal)
 
 
 @primitive("TriuBackward0", input=lambda grad, diagonal: grad.triu(diagonal))
+@takes_complex
 def triu(input: Tensor, diagonal: int = 0, *, out: Out = None) -> Values:
     return _triangle(np.triu, input, diagonal)
 

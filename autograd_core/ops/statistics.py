@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autograd_core import dtypes
-from autograd_core.dtypes import FLOAT64, FLOAT_KINDS, numpy_type_of
+from autograd_core.dtypes import INEXACT_KINDS, double_type, numpy_type_of, real_type
 from autograd_core.memory import Array, row_major
+from autograd_core.ops.complex_numbers import view_as_complex, view_as_real
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Out, Values, multi_primitive, op, primitive, zero_gradient
 from autograd_core.ops.inplace import with_copying_inplace
+from autograd_core.ops.joining import cat
 from autograd_core.ops.promotion import (
     as_float_type,
     compute,
@@ -22,8 +25,9 @@ from autograd_core.ops.promotion import (
 )
 from autograd_core.ops.reductions import keep_dims, reduced_count
 from autograd_core.ops.unary import _masked
-from autograd_core.shapes import Dims, Shape, as_ints, reduced_axes, with_size
+from autograd_core.shapes import Dims, Shape, as_ints, broadcast_shapes, reduced_axes, with_size
 from autograd_core.summation import accurate_sum
+from autograd_core.tensor_base import is_inexact
 from autograd_core.warn import warn
 
 if TYPE_CHECKING:
@@ -43,8 +47,8 @@ def _read_options(
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
         raise TypeError("give either `unbiased` or `correction`, not both")
-    if not input.is_floating_point():
-        raise RuntimeError("std and var only support floating point dtypes")
+    if not is_inexact(input):
+        raise RuntimeError("std and var only support floating point and complex dtypes")
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
     if reduced_count(input.shape, dim) <= correction:
@@ -52,19 +56,26 @@ def _read_options(
     return dim, correction
 
 
+def _squared_size(x: Array) -> Values:
+    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+
+
 def _moments(input: Tensor, dim: Dims, correction: float, keepdim: bool) -> tuple[Values, Values]:
     # In double precision the mean of equal values is exact, so that their variance is exactly 0.
-    x, axes = row_major(values_of(input, FLOAT64)), reduced_axes(dim, input.ndim)
+    x = row_major(values_of(input, double_type(input._array.dtype)))
+    axes = reduced_axes(dim, input.ndim)
     count = reduced_count(x.shape, dim)
     mean = x.sum(axes, keepdims=True) / count
-    variance = np.square(x - mean).sum(axes, keepdims=keepdim) / max(count - correction, 0)
+    variance = _squared_size(x - mean).sum(axes, keepdims=keepdim) / max(count - correction, 0)
     return variance, mean.reshape(variance.shape)
 
 
 def _variance_gradient(grad: Tensor, input: Tensor, dim: Dims, correction: float) -> Tensor:
     freedom = reduced_count(input.shape, dim) - correction
-    centred = input - input.mean(dim, True, dtype=dtypes.float64).to(input.dtype)
-    return (2 / freedom if freedom else math.inf) * keep_dims(grad, input.shape, dim) * centred
+    precise = dtypes.promote_types(input.dtype, dtypes.float64)
+    centred = input - input.mean(dim, True, dtype=precise).to(input.dtype)
+    slope = 2 / freedom * centred if freedom > 0 else math.inf * centred.abs()
+    return keep_dims(grad, input.shape, dim) * slope
 
 
 @op
@@ -81,8 +92,9 @@ def var(
 
 
 @primitive("VarBackward0", input=_variance_gradient)
+@takes_complex
 def _var(input: Tensor, dim: Dims, correction: float, keepdim: bool) -> Values:
-    return _moments(input, dim, correction, keepdim)[0].astype(input._array.dtype)
+    return _moments(input, dim, correction, keepdim)[0].astype(real_type(input._array.dtype))
 
 
 @op
@@ -104,8 +116,11 @@ def std(
         _masked(grad / (result * 2), result != 0), input, dim, correction
     ),
 )
+@takes_complex
 def _std(input: Tensor, dim: Dims, correction: float, keepdim: bool) -> Values:
-    return np.sqrt(_moments(input, dim, correction, keepdim)[0]).astype(input._array.dtype)
+    return np.sqrt(_moments(input, dim, correction, keepdim)[0]).astype(
+        real_type(input._array.dtype)
+    )
 
 
 @op
@@ -133,15 +148,17 @@ def _var_mean_gradient(
 
 
 @multi_primitive("VarMeanBackward0", ("variance", "mean"), 2, input=_var_mean_gradient)
+@takes_complex
 def _var_mean(input: Tensor, dim: Dims, correction: float, keepdim: bool) -> Values:
-    return [each.astype(input._array.dtype) for each in _moments(input, dim, correction, keepdim)]
+    variance, mean = _moments(input, dim, correction, keepdim)
+    return variance.astype(real_type(input._array.dtype)), mean.astype(input._array.dtype)
 
 
 def _p_norm(x: Array, p: float, axes: Shape, keepdim: bool) -> Values:
     if p == 2:
-        return np.sqrt(accurate_sum(np.square(x), axes, keepdim))
+        return np.sqrt(accurate_sum(_squared_size(x), axes, keepdim))
     if p == 0:
-        return (x != 0).sum(axes, keepdims=keepdim).astype(x.dtype)
+        return (x != 0).sum(axes, keepdims=keepdim).astype(real_type(x.dtype))
     if math.isinf(p):
         return (np.max if p > 0 else np.min)(np.abs(x), axes, keepdims=keepdim)
     return accurate_sum(np.abs(x) ** p, axes, keepdim) ** (1 / p)
@@ -155,28 +172,31 @@ def _norm_gradient(
     if ord == 0:
         return None
     if ord == 1:
-        return input.sign() * grad
+        return input.sgn() * grad
     if ord == 2:
         return grad * _masked(input / norm, norm != 0)
     if math.isinf(ord):
         attains = (input.abs() == norm) | input.isnan()
-        return input.sign() * (grad / attains.sum(dim, True) * attains)
-    slope = input.sign() * _masked(input.abs() ** (ord - 1), input != 0)
+        return input.sgn() * (grad / attains.sum(dim, True) * attains)
+    slope = input.sgn() * _masked(input.abs() ** (ord - 1), input != 0)
     if ord < 1:
         return slope * grad * norm ** (1 - ord)
     return slope * _masked(grad / norm ** (ord - 1), norm != 0)
 
 
 @primitive("LinalgVectorNormBackward0", input=_norm_gradient)
+@takes_complex
 def _vector_norm(
     input: Tensor, ord: float, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None
 ) -> Values:
     result_type = numpy_type_of(dtype, input._array.dtype)
-    if not input.is_floating_point() or result_type.kind not in FLOAT_KINDS:
+    if not is_inexact(input) or result_type.kind not in INEXACT_KINDS:
         raise RuntimeError(
             "linalg.vector_norm: Expected a floating point tensor as input. "
             f"Got {input.dtype.legacy_name}"
         )
+    if input.is_complex() != (result_type.kind == "c"):
+        raise RuntimeError("linalg.vector_norm: dtype should be complex for complex inputs only")
     axes = reduced_axes(dim, input.ndim)
     if (ord < 0 or ord == math.inf) and not reduced_count(input.shape, axes):
         raise RuntimeError(f"linalg.vector_norm cannot compute the {ord} norm of no elements")
@@ -223,20 +243,33 @@ def cdist(
     return _cdist(x1, x2, p)
 
 
-def _offset_gradient(grad: Tensor, x1: Tensor, x2: Tensor, result: Tensor, p: float) -> Tensor:
-    offsets = x1.unsqueeze(-2) - x2.unsqueeze(-3)
-    found = _norm_gradient(grad, offsets, result, p, -1)
-    return zero_gradient(offsets) if found is None else found
+def _row_blocks(x1: Tensor, x2: Tensor) -> list[slice]:
+    """Ranges of the rows of `x1`, whose offsets from all the rows of `x2` fit into a few MB."""
+    batch = broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    step = max(2**19 // max(batch.numel() * x2.shape[-2:].numel(), 1), 1)
+    return [slice(start, start + step) for start in range(0, max(x1.size(-2), 1), step)]
 
 
-@primitive(
-    "CdistBackward0",
-    x1=lambda grad, x1, x2, result, p: _offset_gradient(grad, x1, x2, result, p).sum(-2),
-    x2=lambda grad, x1, x2, result, p: _offset_gradient(-grad, x1, x2, result, p).sum(-3),
-)
+def _cdist_gradients(
+    grad: Tensor, needs: Sequence[bool], x1: Tensor, x2: Tensor, result: Tensor, p: float
+) -> tuple[Tensor, Tensor]:
+    of_rows, of_x2 = [], zero_gradient(x2)
+    for rows in _row_blocks(x1, x2):
+        offsets = x1[..., rows, None, :] - x2.unsqueeze(-3)
+        found = _norm_gradient(grad[..., rows, :], offsets, result[..., rows, :], p, -1)
+        found = zero_gradient(offsets) if found is None else found
+        of_rows.append(found.sum(-2))
+        of_x2 = of_x2 - found.sum(-3)
+    return cat(of_rows, -2), of_x2
+
+
+@primitive("CdistBackward0", x1=_cdist_gradients, x2=_cdist_gradients)
 def _cdist(x1: Tensor, x2: Tensor, p: float) -> Values:
-    offsets = x1._array[..., :, None, :] - x2._array[..., None, :, :]
-    return row_major(_p_norm(offsets, p, (offsets.ndim - 1,), False))
+    blocks = []
+    for rows in _row_blocks(x1, x2):
+        offsets = x1._array[..., rows, None, :] - x2._array[..., None, :, :]
+        blocks.append(_p_norm(offsets, p, (offsets.ndim - 1,), False))
+    return row_major(np.concatenate(blocks, -2))
 
 
 @op
@@ -246,6 +279,8 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Out = None
             "renorm: expected a positive p, a non-negative maxnorm and at least 2 dimensions, but "
             f"got {p}, {maxnorm} and {input.ndim}"
         )
+    if maxnorm == math.inf:
+        return input.contiguous().clone()
     others = with_size(range(input.ndim), dim)
     norms = _vector_norm(input, p, others, True, None)
     return input.contiguous() * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
@@ -253,13 +288,13 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Out = None
 
 def _observation_weights(name: str, given: Tensor | None, variables: Tensor) -> Tensor:
     if given is None:
-        return variables.new_ones(variables.size(1))
+        return variables.new_ones(variables.size(1), dtype=dtypes.int64)
     if given.ndim > 1 or given.numel() != variables.size(1) or (given < 0).any():
         raise RuntimeError(
             f"cov(): expected {name} to hold a non-negative number for each of the "
             f"{variables.size(1)} observations"
         )
-    return given.reshape(-1).to(variables)
+    return given.reshape(-1)
 
 
 @op
@@ -286,7 +321,7 @@ def cov(
     if freedom <= 0:
         warn("cov(): degrees of freedom is <= 0.")
     centred = variables - (variables * weights).sum(1, True) / total
-    return (centred.mm((centred * weights).t()) / freedom.clamp_min(0)).squeeze()
+    return (centred.mm((centred * weights).mH.to(centred)) / freedom.clamp_min(0)).squeeze()
 
 
 @op
@@ -295,7 +330,10 @@ def corrcoef(input: Tensor) -> Tensor:
     if not covariances.ndim:
         return covariances / covariances
     deviations = covariances.diagonal().sqrt()
-    return (covariances / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
+    ratios = covariances / deviations.unsqueeze(1) / deviations
+    if ratios.is_complex():
+        return view_as_complex(view_as_real(ratios).clamp(-1, 1).contiguous())
+    return ratios.clamp(-1, 1)
 
 
 class StatisticsMethods:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_core.dtypes import BOOL, FLOAT_KINDS, largest_float
+from autograd_core.dtypes import BOOL, FLOAT_KINDS, largest_float, real_type
 from autograd_core.memory import Array
-from autograd_core.ops.define import Out, Values, primitive, zero_gradient
+from autograd_core.ops.complex_support import holomorphic, takes_complex
+from autograd_core.ops.define import Out, Values, op, primitive, zero_gradient
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.promotion import floating
+from autograd_core.tensor_base import is_inexact
 
 if TYPE_CHECKING:
     from autograd_core._tensor import Tensor
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 __all__ = [
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "digamma",
     "erf", "erfc", "exp", "expm1", "floor", "lgamma", "log", "log1p", "log2", "log10", "logit",
-    "nan_to_num", "neg", "reciprocal", "relu", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh",
-    "sqrt", "tan", "tanh", "trunc",
+    "nan_to_num", "neg", "reciprocal", "relu", "round", "rsqrt", "sgn", "sigmoid", "sign", "sin",
+    "sinh", "sqrt", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -36,7 +38,7 @@ def special() -> Any:
 def zero_unless(keep: Array, values: Array) -> Values:
     """`where(keep, values, 0)` without a branch an element: the bits are multiplied as integers."""
     if values.dtype.kind not in FLOAT_KINDS:
-        return values * keep
+        return np.where(keep, values, values.dtype.type(0))
     return (values.view(f"i{values.itemsize}") * keep).view(values.dtype)
 
 
@@ -45,6 +47,7 @@ def _masked_gradient(grad: Tensor, keep: Tensor) -> Tensor:
 
 
 @primitive("WhereBackward0", input=_masked_gradient)
+@takes_complex
 def _masked(input: Tensor, keep: Tensor) -> Values:
     """Zero where `keep` is false, also for a NaN or an infinity."""
     return zero_unless(keep._array, input._array)
@@ -54,37 +57,51 @@ def _step(function: Callable[..., Values], input: Tensor) -> Values:
     return floating(function, input) if input.is_floating_point() else input._array.copy()
 
 
-@primitive("AbsBackward0", input=lambda grad, input: grad * input.sign())
+@primitive("AbsBackward0", input=lambda grad, input: grad * input.sgn())
+@takes_complex
 def abs(input: Tensor, *, out: Out = None) -> Values:
     return np.abs(input._array)
 
 
 @primitive("AcosBackward0", input=lambda grad, input: grad * -(1 - input * input).rsqrt())
+@holomorphic
 def acos(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arccos, input)
 
 
-@primitive("AcoshBackward0", input=lambda grad, input: grad * (input * input - 1).rsqrt())
+def _acosh_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    if input.is_complex():
+        # One root of the product would have the wrong sign in the left half-plane.
+        return grad * ((input + 1).rsqrt() * (input - 1).rsqrt())
+    return grad * (input * input - 1).rsqrt()
+
+
+@primitive("AcoshBackward0", input=_acosh_gradient)
+@holomorphic
 def acosh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arccosh, input)
 
 
 @primitive("AsinBackward0", input=lambda grad, input: grad * (1 - input * input).rsqrt())
+@holomorphic
 def asin(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arcsin, input)
 
 
 @primitive("AsinhBackward0", input=lambda grad, input: grad * (input * input + 1).rsqrt())
+@holomorphic
 def asinh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arcsinh, input)
 
 
 @primitive("AtanBackward0", input=lambda grad, input: grad / (input * input + 1))
+@holomorphic
 def atan(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arctan, input)
 
 
 @primitive("AtanhBackward0", input=lambda grad, input: grad / (1 - input * input))
+@holomorphic
 def atanh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.arctanh, input)
 
@@ -95,11 +112,13 @@ def ceil(input: Tensor, *, out: Out = None) -> Values:
 
 
 @primitive("CosBackward0", input=lambda grad, input: grad * -input.sin())
+@holomorphic
 def cos(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.cos, input)
 
 
 @primitive("CoshBackward0", input=lambda grad, input: grad * input.sinh())
+@holomorphic
 def cosh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.cosh, input)
 
@@ -133,11 +152,13 @@ def erfc(input: Tensor, *, out: Out = None) -> Values:
 
 
 @primitive("ExpBackward0", input=lambda grad, result: grad * result)
+@holomorphic
 def exp(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.exp, input)
 
 
 @primitive("Expm1Backward0", input=lambda grad, result: grad * (result + 1))
+@holomorphic
 def expm1(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.expm1, input)
 
@@ -153,21 +174,26 @@ def lgamma(input: Tensor, *, out: Out = None) -> Values:
 
 
 @primitive("LogBackward0", input=lambda grad, input: grad / input)
+@holomorphic
 def log(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.log, input)
 
 
 @primitive("Log10Backward0", input=lambda grad, input: grad / (input * math.log(10)))
+@holomorphic
 def log10(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.log10, input)
 
 
 @primitive("Log1PBackward0", input=lambda grad, input: grad / (input + 1))
+@holomorphic
 def log1p(input: Tensor, *, out: Out = None) -> Values:
-    return floating(np.log1p, input)
+    # NumPy's loses the digits of a small complex number.
+    return floating(special().log1p if input.is_complex() else np.log1p, input)
 
 
 @primitive("Log2Backward0", input=lambda grad, input: grad / (input * math.log(2)))
+@holomorphic
 def log2(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.log2, input)
 
@@ -180,13 +206,14 @@ def _logit_gradient(grad: Tensor, input: Tensor, eps: float | None) -> Tensor:
 @primitive("LogitBackward0", input=_logit_gradient)
 def logit(input: Tensor, eps: float | None = None, *, out: Out = None) -> Values:
     def kernel(x: Array) -> Values:
-        x = x if eps is None else np.clip(x, eps, 1 - eps)
+        x = x if eps is None else np.where(x < eps, eps, np.minimum(x, 1 - eps))
         return np.log(x / (1 - x))
 
     return floating(kernel, input)
 
 
 @primitive("NanToNumBackward0", input=lambda grad, input: grad * input.isfinite())
+@takes_complex
 def nan_to_num(
     input: Tensor,
     nan: float | None = 0.0,
@@ -195,14 +222,15 @@ def nan_to_num(
     *,
     out: Out = None,
 ) -> Values:
-    if not input.is_floating_point():
+    if not is_inexact(input):
         return input._array.copy()
-    largest = largest_float(input._array.dtype)
+    largest = largest_float(real_type(input._array.dtype))
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return floating(lambda x: np.nan_to_num(x, nan=nan or 0.0, posinf=high, neginf=low), input)
 
 
 @primitive("NegBackward0", input=lambda grad: -grad)
+@takes_complex
 def neg(input: Tensor, *, out: Out = None) -> Values:
     if input._array.dtype == BOOL:
         raise RuntimeError(
@@ -212,6 +240,7 @@ def neg(input: Tensor, *, out: Out = None) -> Values:
 
 
 @primitive("ReciprocalBackward0", input=lambda grad, result: -grad * (result * result))
+@holomorphic
 def reciprocal(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.reciprocal, input)
 
@@ -227,6 +256,7 @@ def round(input: Tensor, *, decimals: int = 0, out: Out = None) -> Values:
 
 
 @primitive("RsqrtBackward0", input=lambda grad, result: -0.5 * grad * result**3)
+@holomorphic
 def rsqrt(input: Tensor, *, out: Out = None) -> Values:
     return floating(lambda x: 1 / np.sqrt(x), input)
 
@@ -240,6 +270,7 @@ def _sigmoid_gradient(grad: Tensor, result: Tensor) -> Tensor:
 
 
 @primitive("SigmoidBackward0", input=_sigmoid_gradient)
+@holomorphic
 def sigmoid(input: Tensor, *, out: Out = None) -> Values:
     return floating(logistic, input)
 
@@ -249,6 +280,7 @@ def sigmoid(input: Tensor, *, out: Out = None) -> Values:
     grad_output=lambda grad, output: _sigmoid_gradient(grad, output),
     output=lambda grad, grad_output, output: grad * grad_output * (1 - 2 * output),
 )
+@holomorphic
 def _sigmoid_backward(grad_output: Tensor, output: Tensor) -> Values:
     return grad_output._array * (1 - output._array) * output._array
 
@@ -259,22 +291,43 @@ def sign(input: Tensor, *, out: Out = None) -> Values:
     return x.copy() if x.dtype == BOOL else np.subtract(x > 0, x < 0, dtype=x.dtype)
 
 
+@op
+def sgn(input: Tensor, *, out: Out = None) -> Tensor:
+    return _unit_direction(input) if input.is_complex() else sign(input)
+
+
+def _direction_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    across = _masked(grad - result * result * grad.conj(), input != 0)
+    return across / (2 * input.abs().masked_fill(input == 0, 1))
+
+
+@primitive("SgnBackward0", input=_direction_gradient)
+@takes_complex
+def _unit_direction(input: Tensor) -> Values:
+    z = input._array
+    return zero_unless(z != 0, z / np.abs(z))
+
+
 @primitive("SinBackward0", input=lambda grad, input: grad * input.cos())
+@holomorphic
 def sin(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.sin, input)
 
 
 @primitive("SinhBackward0", input=lambda grad, input: grad * input.cosh())
+@holomorphic
 def sinh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.sinh, input)
 
 
 @primitive("SqrtBackward0", input=lambda grad, result: grad / (2 * result))
+@holomorphic
 def sqrt(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.sqrt, input)
 
 
 @primitive("TanBackward0", input=lambda grad, result: grad * (1 + result * result))
+@holomorphic
 def tan(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.tan, input)
 
@@ -284,6 +337,7 @@ def _tanh_gradient(grad: Tensor, result: Tensor) -> Tensor:
 
 
 @primitive("TanhBackward0", input=_tanh_gradient)
+@holomorphic
 def tanh(input: Tensor, *, out: Out = None) -> Values:
     return floating(np.tanh, input)
 
@@ -293,6 +347,7 @@ def tanh(input: Tensor, *, out: Out = None) -> Values:
     grad_output=lambda grad, output: _tanh_gradient(grad, output),
     output=lambda grad, grad_output, output: grad * (-2 * output * grad_output),
 )
+@holomorphic
 def _tanh_backward(grad_output: Tensor, output: Tensor) -> Values:
     y = output._array
     return grad_output._array * (1.0 - y * y)
@@ -334,6 +389,7 @@ class UnaryMethods:
     relu, relu_ = with_inplace(relu)
     round, round_ = with_inplace(round)
     rsqrt, rsqrt_ = with_inplace(rsqrt)
+    sgn, sgn_ = with_inplace(sgn)
     sigmoid, sigmoid_ = with_inplace(sigmoid)
     sign, sign_ = with_inplace(sign)
     sin, sin_ = with_inplace(sin)
@@ -342,9 +398,9 @@ class UnaryMethods:
     tan, tan_ = with_inplace(tan)
     tanh, tanh_ = with_inplace(tanh)
     trunc, trunc_ = with_inplace(trunc)
-    absolute, negative, sgn = abs, neg, sign
+    absolute, negative = abs, neg
     arccos, arcsin, arctan = acos, asin, atan
-    absolute_, negative_, sgn_ = abs_, neg_, sign_
+    absolute_, negative_ = abs_, neg_
     arccos_, arcsin_, arctan_ = acos_, asin_, atan_
     arccosh_, arcsinh_, arctanh_, fix_ = acosh_, asinh_, atanh_, trunc_
     arccosh, arcsinh, arctanh, fix = acosh, asinh, atanh, trunc

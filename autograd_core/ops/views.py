@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from autograd_core import dtypes
-from autograd_core.autograd.history import as_strided_gradient
+from autograd_core.autograd.placement import as_strided_gradient
 from autograd_core.memory import Array, Geometry, allocation, restride
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Values, op, primitive, same_gradient, view_primitive
 from autograd_core.ops.inplace import inplace_view
 from autograd_core.shapes import (
@@ -90,6 +91,7 @@ def _reshape_alias(input: Tensor, shape: Shape) -> Values:
 
 
 @primitive("UnsafeViewBackward0", input=_restore_shape)
+@takes_complex
 def _reshape_temporary(input: Tensor, shape: Shape) -> Values:
     """Reshape a tensor that nothing else holds, so that the result need not count as a view."""
     return input._array.reshape(shape)

@@ -15,7 +15,7 @@ from autograd_core.autograd.tangents import copy_tangents
 from autograd_core.dtypes import category, legacy_name
 from autograd_core.memory import Array, Geometry
 from autograd_core.ops.rule import FormulaNode
-from autograd_core.tensor_base import Storage, TensorBase, is_tensor, needs_grad
+from autograd_core.tensor_base import Storage, TensorBase, is_inexact, is_tensor, needs_grad
 from autograd_core.warn import warn
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def write_in_place(
         if result._grad_fn is None and needs_grad(target):
             result = target.clone().copy_(result)
         node = result._grad_fn
-        if not isinstance(node, FormulaNode) or not target.is_floating_point():
+        if not isinstance(node, FormulaNode) or not is_inexact(target):
             _store(target, result, operands)
             return target
         saved, names = list(node._saved or ()), node._plan.saved_names

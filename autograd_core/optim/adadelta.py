@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autograd_core._tensor import Tensor
-from autograd_core.optim.optimizer import Group, Optimizer, Params, check_settings
+from autograd_core.optim.optimizer import Group, Optimizer, Params, as_reals, check_settings
 
 
 class Adadelta(Optimizer):
@@ -40,9 +40,10 @@ class Adadelta(Optimizer):
         rho, eps = group["rho"], group["eps"]
         if group["weight_decay"]:
             grad = grad.add(param, alpha=group["weight_decay"])
+        grad = as_reals(grad)
         self._count_step(param)
         of_grads = self._buffer(param, "square_avg").mul_(rho).addcmul_(grad, grad, value=1 - rho)
         of_steps = self._buffer(param, "acc_delta")
         step = (of_steps + eps).sqrt() / (of_grads + eps).sqrt() * grad
         of_steps.mul_(rho).addcmul_(step, step, value=1 - rho)
-        param.add_(step, alpha=-float(group["lr"]))
+        as_reals(param).add_(step, alpha=-float(group["lr"]))

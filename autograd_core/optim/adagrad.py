@@ -5,7 +5,7 @@ from __future__ import annotations
 from autograd_core import dtypes
 from autograd_core._tensor import Tensor
 from autograd_core.ops import factories
-from autograd_core.optim.optimizer import Group, Optimizer, Params, check_settings
+from autograd_core.optim.optimizer import Group, Optimizer, Params, as_reals, check_settings
 
 
 class Adagrad(Optimizer):
@@ -48,6 +48,7 @@ class Adagrad(Optimizer):
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         if group["weight_decay"]:
             grad = grad.add(param, alpha=group["weight_decay"])
+        grad = as_reals(grad)
         rate = float(group["lr"]) / (1 + (self._count_step(param) - 1) * group["lr_decay"])
         total = self._buffer(param, "sum").addcmul_(grad, grad)
-        param.addcdiv_(grad, total.sqrt().add_(group["eps"]), value=-rate)
+        as_reals(param).addcdiv_(grad, total.sqrt().add_(group["eps"]), value=-rate)

@@ -10,7 +10,7 @@ import numpy as np
 from autograd_core._tensor import Tensor
 from autograd_core.memory import Array
 from autograd_core.ops.writing import check_not_inference
-from autograd_core.optim.optimizer import Group, Optimizer, Params, check_settings
+from autograd_core.optim.optimizer import Group, Optimizer, Params, as_reals, check_settings
 from autograd_core.quiet import quiet_context
 
 
@@ -58,7 +58,11 @@ class Adam(Optimizer):
         elif group["weight_decay"]:
             grad = grad.add(param, alpha=group["weight_decay"])
         step = self._count_step(param)
-        written = [param, self._buffer(param, "exp_avg"), self._buffer(param, "exp_avg_sq")]
+        written = [
+            as_reals(param),
+            self._buffer(param, "exp_avg"),
+            self._buffer(param, "exp_avg_sq"),
+        ]
         if group["amsgrad"]:
             written.append(self._buffer(param, "max_exp_avg_sq"))
         for tensor in written:
@@ -68,7 +72,7 @@ class Adam(Optimizer):
         correction = math.sqrt(1 - beta2**step)
         rate, eps = lr * correction / (1 - beta1**step), group["eps"] * correction
         arrays = [tensor._array for tensor in written]
-        quiet_context().run(_move, rate, beta1, beta2, eps, grad._array, *arrays)
+        quiet_context().run(_move, rate, beta1, beta2, eps, as_reals(grad)._array, *arrays)
 
 
 def _move(

@@ -9,7 +9,7 @@ from autograd_core._tensor import Tensor
 from autograd_core.autograd.grad_mode import enable_grad, no_grad
 from autograd_core.ops.joining import cat
 from autograd_core.optim.line_search import Point, WolfeSearch
-from autograd_core.optim.optimizer import Group, Optimizer, Params, check_settings
+from autograd_core.optim.optimizer import Group, Optimizer, Params, as_reals, check_settings
 
 
 class LBFGS(Optimizer):
@@ -114,10 +114,10 @@ class LBFGS(Optimizer):
             each.new_zeros(each.shape) if each.grad is None else each.grad
             for each in self._parameters()
         )
-        return cat([grad.reshape(-1) for grad in grads])
+        return cat([as_reals(grad).reshape(-1) for grad in grads])
 
     def _move(self, direction: Tensor, step: float) -> None:
-        params = list(self._parameters())
+        params = [*map(as_reals, self._parameters())]
         parts = direction.split([param.numel() for param in params])
         for param, part in zip(params, parts, strict=True):
             param.add_(part.view_as(param), alpha=step)

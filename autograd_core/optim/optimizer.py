@@ -7,7 +7,7 @@ import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from autograd_core import observer
 from autograd_core._tensor import Tensor
 from autograd_core.autograd.grad_mode import enable_grad, no_grad
 from autograd_core.dtypes import FLOAT32
+from autograd_core.ops.complex_numbers import view_as_real
 from autograd_core.ops.define import report
 from autograd_core.ops.factories import zeros_like
 from autograd_core.tensor_base import is_tensor, wrap
@@ -41,6 +42,11 @@ def clear_gradients(
         clear()
     else:
         observer.training.clear_gradients(clear, tensors, optimizer)
+
+
+def as_reals(tensor: Tensor) -> Tensor:
+    """An adaptive optimizer treats the two parts of a complex number as two parameters."""
+    return view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _observed(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -192,11 +198,11 @@ class Optimizer:
         return (param for group in self.param_groups for param in group["params"])
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:
-        """A running value in the parameter's shape, which starts at zero."""
+        """A running value in the parameter's shape, which starts at zero. It is `as_reals`."""
         state = self.state[param]
         if name not in state:
             state[name] = zeros_like(param)
-        return cast(Tensor, state[name])
+        return as_reals(state[name])
 
     def _count_step(self, param: Tensor) -> float:
         state = self.state[param]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autograd_core._tensor import Tensor
-from autograd_core.optim.optimizer import Group, Optimizer, Params, check_settings
+from autograd_core.optim.optimizer import Group, Optimizer, Params, as_reals, check_settings
 
 
 class RMSprop(Optimizer):
@@ -45,6 +45,7 @@ class RMSprop(Optimizer):
         lr, alpha = float(group["lr"]), group["alpha"]
         if group["weight_decay"]:
             grad = grad.add(param, alpha=group["weight_decay"])
+        grad = as_reals(grad)
         self._count_step(param)
         square = self._buffer(param, "square_avg").mul_(alpha).addcmul_(grad, grad, value=1 - alpha)
         if group["centered"]:
@@ -53,6 +54,6 @@ class RMSprop(Optimizer):
         spread = square.sqrt().add_(group["eps"])
         if group["momentum"]:
             velocity = self._buffer(param, "momentum_buffer").mul_(group["momentum"])
-            param.add_(velocity.addcdiv_(grad, spread), alpha=-lr)
+            as_reals(param).add_(velocity.addcdiv_(grad, spread), alpha=-lr)
         else:
-            param.addcdiv_(grad, spread, value=-lr)
+            as_reals(param).addcdiv_(grad, spread, value=-lr)

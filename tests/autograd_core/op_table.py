@@ -74,10 +74,18 @@ AWKWARD = [
     F.binary_cross_entropy(ties.clamp(0, 1), unit.detach())
     F.scaled_dot_product_attention(a, tall.t().repeat(2, 1)[:4], tall, mask)
     F.max_pool2d(ties[None], 2, 1); F.max_pool2d(holes[None], 2, 1); F.avg_pool2d(holes[None], 1)
+    torch.complex(zeros, zeros).angle(); torch.complex(zeros, zeros).sgn()
     zeros.sinc(); torch.special.i1(zeros); holes.cummax(1); holes.quantile(0.5, 1); ties.copysign(a)
     a.scatter_reduce(0, order, ties[:2], "prod"); ties.scatter_reduce(0, order, ties[1:], "amax")
     F.hardswish(ties); F.hardsigmoid(ties); F.pdist(zeros); F.lp_pool1d(zeros, 2, 2)
     F.cross_entropy(masked[1:], labels[:2]); F.nll_loss(a, labels * 0, ignore_index=0)
+    """),
+    # Arguments at their limits.
+    *lines("""
+    F.lp_pool1d(signal, inf, 2); F.lp_pool2d(images, -inf, 2, 1, True); F.lp_pool3d(images, inf, 2)
+    a.fmod(inf); (a * 1e17).detach().fmod(3); a.renorm(2, 0, inf); a.renorm(inf, 0, 0.5)
+    a.var(correction=20); unit.logit(1); F.normalize(a, inf); F.pdist(a, inf); F.pdist(a, 0)
+    F.softplus(a, 1, inf); F.huber_loss(a, b, delta=inf); a.quantile(1.0); a.clamp(-inf, inf)
     """),
 ]
 
@@ -311,7 +319,7 @@ COMPOSED += lines("""
     linalg.vecdot(a, row); linalg.vander(a); linalg.diagonal(cube)
     linalg.householder_product(tall, vec); linalg.tensorinv(square[None])
     linalg.tensorsolve(square[:, None], vec); spd.cholesky(); tall.qr(); a.svd()[2].abs()
-    spd.logdet()
+    spd.logdet(); tall.ormqr(vec, batch[0]); tall.ormqr(vec, a, False, True)
 """)
 
 COMPOSED += lines("""
@@ -345,6 +353,7 @@ COMPOSED += lines("""
     F.grid_sample(images, heads[..., :2], "bicubic", "reflection")
     F.grid_sample(images, heads[..., :2], "nearest", "border", True)
     F.grid_sample(images[:, None], heads[:, None, ..., :3], padding_mode="reflection")
+    torch.grid_sampler(images, heads[..., :2], 0, 1, False)
     F.pixel_shuffle(images, 2); F.pixel_unshuffle(images[:, :, :4], 2); F.channel_shuffle(images, 2)
     F.unfold(images, (2, 3), 1, 1, 2); F.fold(cube.mT, (2, 4), 2)
     torch.constant_pad_nd(a, (1, 0), 2); F.instance_norm(images, weight=row, bias=a[0])
@@ -363,6 +372,43 @@ COMPOSED += lines("""
     F.ctc_loss(images[0].log_softmax(2)[:, :2], order[:, :2] + 1, (4, 3), (2, 1))
     F.ctc_loss(images[0].log_softmax(2)[:, :2], index * 0 + 1, (2, 3), (2, 1), 0, "sum", True)
 """)
+
+# Ops that make or need complex tensors. `Z` stands for a complex tensor with gradients.
+COMPLEX = [
+    each.replace("Z", "torch.complex(a, b)")
+    for each in lines("""
+    Z; torch.polar(a, row); torch.view_as_real(Z); torch.view_as_complex(images[..., :2]); Z.real
+    Z.imag; torch.imag(Z); Z.abs(); Z.angle(); Z.sgn(); a.sgn(); Z.conj() * 1; Z.conj_physical()
+    Z.H * 1; Z.mH * 1; Z.adjoint() * 1; Z.isreal(); a.is_conj(); a * 2j; 1j - a; 2j / Z; a / Z
+    Z / row; Z**row; positive**Z; (1 + 1j) ** a; a**0.5j; Z.add(a, alpha=2j); Z.lerp(Z * Z, 0.3j)
+    Z.addcmul(a, Z, value=1j); torch.cat([a, Z]); torch.where(mask, A, Z); torch.where(mask, a, 1j)
+    a.cdouble(); Z.double(); Z.bool(); Z.clone().copy_(a); (a * 1).copy_(Z); Z.masked_fill(mask, 2j)
+    torch.complex(zeros, zeros).abs(); complex(Z[0, 0])
+    linalg.eigvals(squares); linalg.eig(square)[0]; linalg.eig(squares)[1].abs()
+    linalg.eig(Z[:, :3])[1].abs(); torch.tensor([1, 2j]); torch.full((2,), 1j)
+    torch.linspace(0, 1j, 3); torch.logspace(1j, 1, 3); torch.zeros(2, dtype=complex)
+    torch.fft.fftshift(a); torch.fft.ifftshift(a, 0); torch.fft.fftfreq(5); torch.fft.rfftfreq(6, 2)
+    torch.hann_window(6); torch.hamming_window(5, False); torch.blackman_window(6)
+    torch.bartlett_window(5); torch.kaiser_window(6, True, 3); torch.hann_window(1)
+    torch.hann_window(0); signal[0].stft(4, window=row, return_complex=True)
+    torch.stft(signal[0, 0], 6, 2, 3, vec, normalized=True, return_complex=False)
+    signal[0].stft(6, 2, 4, row, False, onesided=False, return_complex=True, align_to_window=True)
+    Z.stft(3, 1, pad_mode="constant"); Z.istft(4, 2, window=WEIGHTS); torch.istft(Z, 5, 2, length=9)
+    Z.istft(4, 1, 3, WEIGHTS[:3], normalized=True, length=4)
+    Z.istft(3, 2, center=False, return_complex=True); Z.istft(3, 1, onesided=False)
+    """)
+]
+COMPLEX += [
+    f"torch.fft.{name}{dims}({input}{arguments})"
+    for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    for input in ["a", *([] if name in ("rfft", "ihfft") else ["torch.complex(a, b)"])]
+    for dims, arguments in [
+        ("", ""),
+        ("", ", 5, 0, 'ortho'"),
+        ("2", ", (2, 7), norm='forward'"),
+        ("n", ", dim=(1, 0)"),
+    ]
+]
 
 FACTORIES = lines("""
     torch.tensor([1, 2]); torch.tensor([[1.5], [2]]); torch.tensor([True]); torch.tensor([])
@@ -430,7 +476,17 @@ REFUSED = lines("""
     F.grid_sample(images, images); F.pixel_shuffle(images, 3); F.fold(cube, 3, 2)
     F.max_pool3d(cube, 2); F.instance_norm(a[..., None]); F.rms_norm(a, (3,))
     F.gaussian_nll_loss(a, b, -unit); F.embedding_bag(index, a); F.multi_margin_loss(a, labels, 3)
-    F.ctc_loss(cube, order, (2, 2), (1, 1))
+    F.ctc_loss(cube, order, (2, 2), (1, 1)); F.pdist(a, -1); a.isclose(b, -1)
+    F.cosine_similarity(a, b, eps=-1); F.batch_norm(a, MEANS, WEIGHTS, eps=-1); a.imag; a < 1j
+    a.clamp(1j); a.add(b, alpha=1j); A.mul_(1j); A.fill_(1j); float(scalar * 1j); a[index * 1j]
+    torch.view_as_real(a); torch.view_as_complex(a); torch.view_as_complex(a[:2].t())
+    torch.complex(a, ints); torch.polar(a.half(), a.half()); (scalar * 1j).backward()
+    (a * 1j).backward(a); torch.fft.rfft(a * 1j); torch.fft.fft(a, 0); torch.fft.fft(a, norm="x")
+    torch.fft.fft(a.half()); torch.fft.fftn(a, dim=(0, 0)); torch.fft.fft(scalar); row.stft(2, 1)
+    row.stft(8, center=False, return_complex=True); a.istft(4); (a * 1j).istft(8); linalg.eig(a)
+    (a * 1j).istft(4, 4, window=WEIGHTS * 0); linalg.eig(square)[1].sum().imag.backward()
+    torch.hann_window(-1); torch.linspace(0, 1j, 3, dtype=torch.float32)
+    torch.func.jacrev(torch.exp)(row * 1j); torch.func.jacfwd(torch.exp)(row * 1j)
 """)
 
 # With one seed, these draw the same numbers on both engines.

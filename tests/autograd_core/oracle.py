@@ -58,6 +58,14 @@ INPUTS = {
 }
 
 
+def _with_imaginary_part(name):
+    values = INPUTS[name]
+    imaginary = np.sin(np.arange(values.size) ** 2 + len(name)).reshape(values.shape) / 4
+    if name == "spd":
+        imaginary = imaginary - imaginary.swapaxes(1, 2)
+    return values + 1j * imaginary
+
+
 class Run:
     """An expression's inputs and outputs on one engine."""
 
@@ -85,13 +93,19 @@ class Run:
     def _dual(self, tensor):
         if not tensor.requires_grad:
             return tensor
-        tangent = self.torch.tensor(np.sin(np.arange(tensor.numel()) + 1).reshape(tensor.shape))
+        tangent = self._pattern(np.arange(tensor.numel()) + 1 - np.pi / 2, tensor)
         return self.torch.autograd.forward_ad.make_dual(tensor, tangent)
+
+    def _pattern(self, angles, like):
+        values = np.exp(1j * angles) if like.is_complex() else np.cos(angles)
+        return self.torch.tensor(values.reshape(like.shape), dtype=like.dtype)
 
     def _input(self, name, dtype, tracked):
         values = INPUTS[name]
         if values.dtype.kind != "f":
             return self.torch.tensor(values)
+        if dtype.startswith("complex"):
+            values = _with_imaginary_part(name)
         tensor = self.torch.tensor(values.T.repeat(2, -1) if name == "strided" else values)
         tensor = tensor.to(getattr(self.torch, dtype))
         if name == "strided":
@@ -99,17 +113,16 @@ class Run:
         elif self.transposed:
             backwards = tuple(reversed(range(tensor.ndim)))
             tensor = tensor.permute(backwards).contiguous().permute(backwards).detach()
-        is_tracked = name.islower() and dtype == "float64" and tracked in (None, name)
+        is_tracked = (
+            name.islower() and dtype in ("float64", "complex128") and tracked in (None, name)
+        )
         return tensor.requires_grad_(is_tracked)
 
     def gradients(self, outputs, extra_leaves=()):
         """Gradients of `outputs` under fixed weights, which are returned too."""
         outputs = [each for each in outputs if each is not None and each.requires_grad]
         weights = [
-            self.torch.tensor(
-                np.cos(np.arange(each.numel()) + n).reshape(each.shape), dtype=each.dtype
-            )
-            for n, each in enumerate(outputs)
+            self._pattern(np.arange(each.numel()) + n, each) for n, each in enumerate(outputs)
         ]
         leaves = [*self.leaves, *extra_leaves]
         found = [None] * len(leaves)
@@ -163,7 +176,12 @@ def _uses(expression, name):
     return name in INPUTS and expression.count(name) > expression.count(f".{name}")
 
 
-_TOLERANCES = {"torch.bfloat16": 4e-2, "torch.float16": 5e-3, "torch.float32": 2e-5}
+_TOLERANCES = {
+    "torch.bfloat16": 4e-2,
+    "torch.float16": 5e-3,
+    "torch.float32": 2e-5,
+    "torch.complex64": 2e-5,
+}
 
 
 def assert_same(ours, theirs, what="value", tolerance=None):
@@ -216,9 +234,9 @@ def compare_values(expression, dtype="float64"):
     return runs
 
 
-def compare(expression, *, names=True, saved=True, order=2):
+def compare(expression, dtype="float64", *, names=True, saved=True, order=2):
     """Compare values, aliasing, node names, what is saved, and derivatives up to `order`."""
-    runs = compare_values(expression)
+    runs = compare_values(expression, dtype)
     assert runs is not None, "both engines refuse"
     ours, theirs = runs
     for mine, other in zip(ours.outputs, theirs.outputs, strict=True):
@@ -226,11 +244,11 @@ def compare(expression, *, names=True, saved=True, order=2):
         for name in ours.inputs:
             assert _aliases(mine, ours.inputs[name]) == _aliases(other, theirs.inputs[name]), name
     if order:
-        _compare_derivatives((theirs, ours), order)
+        compare_derivatives((theirs, ours), order)
     if order and saved:
         tracked = [name for name, each in ours.inputs.items() if each.requires_grad]
         for name in [None, *tracked] if len(tracked) > 1 else [None]:
-            mine, other = (Run(torch, expression, tracked=name) for torch in reversed(ENGINES))
+            mine, other = (Run(torch, expression, dtype, name) for torch in reversed(ENGINES))
             conflicts = mine.conflicts(), other.conflicts()
             assert conflicts[0] == conflicts[1], f"saved {conflicts}, with gradients for {name}"
 
@@ -239,7 +257,7 @@ def _aliases(output, input):
     return output is input or output._base is input
 
 
-def _compare_derivatives(runs, order):
+def compare_derivatives(runs, order):
     first = [run.gradients(run.outputs) for run in runs]
     _assert_all_same(first[1][0], first[0][0], "gradient")
     if order > 1:
@@ -247,7 +265,7 @@ def _compare_derivatives(runs, order):
         _assert_all_same(second[1], second[0], "second gradient")
 
 
-def check_tangents(expression):
+def check_tangents(expression, dtype="float64"):
     """Check that each output's tangent is the product that the gradients imply.
 
     For any weights, (weights . tangent of output) = (gradient under weights . tangent of input).
@@ -255,7 +273,7 @@ def check_tangents(expression):
     """
     forward_ad = autograd_core.autograd.forward_ad
     with forward_ad.dual_level():
-        run = Run(autograd_core, expression, duals=True)
+        run = Run(autograd_core, expression, dtype, duals=True)
         outputs = [each for each in run.outputs if each.requires_grad]
         tangents = [forward_ad.unpack_dual(each).tangent for each in outputs]
         seeds = [forward_ad.unpack_dual(run._dual(leaf)).tangent for leaf in run.leaves]
@@ -263,10 +281,13 @@ def check_tangents(expression):
     for tangent, output in zip(tangents, outputs, strict=True):
         assert (tangent.shape, tangent.dtype) == (output.shape, output.dtype)
     forwards, backwards = (
-        sum((left.double() * right).sum().item() for left, right in zip(*pair, strict=True))
+        sum(
+            (left.cdouble().conj() * right).real.sum().item()
+            for left, right in zip(*pair, strict=True)
+        )
         for pair in ((tangents, weights), (grads, seeds))
     )
-    is_narrow = any(each.dtype is not autograd_core.float64 for each in outputs)
+    is_narrow = any(each.dtype.to_real() is not autograd_core.float64 for each in outputs)
     tolerance = 5e-3 if is_narrow else 1e-8
     if np.isfinite(backwards):
         np.testing.assert_allclose(forwards, backwards, rtol=tolerance, atol=tolerance)

@@ -162,3 +162,18 @@ def test_a_model_trains_in_bfloat16(name):
         return loss, model.state_dict(), [each.grad for each in model.parameters()]
 
     assert_agree(program)
+
+
+@pytest.mark.parametrize("cache_enabled", [None, False])
+def test_a_block_casts_each_weight_once(cache_enabled):
+    def program(torch):
+        weight, x, outputs = torch.ones(2, 2, requires_grad=True), torch.ones(1, 2), []
+        for _ in range(2):
+            with torch.autocast("cpu", cache_enabled=cache_enabled):
+                with torch.no_grad(), torch.autocast("cpu"):
+                    outputs.append(x @ weight)
+                    weight.add_(1)
+                outputs.append(x @ weight)
+        return outputs, torch.autograd.grad(outputs[-1].sum(), weight)
+
+    assert_agree(program)

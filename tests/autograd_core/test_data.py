@@ -1,6 +1,9 @@
 """Datasets and loaders against PyTorch's. With one seed, the batches are the same."""
 
 import collections
+import itertools
+import random
+import sys
 
 import numpy as np
 import pytest
@@ -38,6 +41,8 @@ LOADERS = lines("""
     rows, 4, sampler=RandomSampler(rows, False, 9); rows, 2, sampler=SubsetRandomSampler([1, 3, 5])
     rows, 4, sampler=WeightedRandomSampler([1, 0, 5, 2], 6)
     rows, batch_sampler=BatchSampler(SequentialSampler(rows), 4, False)
+    rows, sampler=DistributedSampler(rows, 3, 2)
+    rows, 2, sampler=DistributedSampler(rows, 2, 1, False, 0, True)
 """)
 
 
@@ -46,6 +51,69 @@ def test_two_epochs_match(arguments):
     def program(torch):
         loader = eval(f"DataLoader({arguments})", _scope(torch))
         return len(loader), list(loader), list(loader), torch.rand(2)
+
+    assert_agree(program)
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_an_endless_sampler_draws_only_what_is_used(replacement):
+    def program(torch):
+        generator = torch.Generator().manual_seed(1)
+        sampler = torch.utils.data.RandomSampler(range(10), replacement, 10**15, generator)
+        return list(itertools.islice(sampler, 50)), torch.rand(2, generator=generator)
+
+    assert_agree(program)
+
+
+def _worker_scope(torch):
+    data = torch.utils.data
+
+    class Augmented(data.Dataset):
+        offset = 0
+
+        def __len__(self):
+            return 7
+
+        def __getitem__(self, index):
+            draws = torch.rand(()).item(), random.random(), np.random.rand()
+            return index + self.offset, data.get_worker_info().id, *draws
+
+    class Shards(data.IterableDataset):
+        def __iter__(self):
+            worker = data.get_worker_info()
+            return iter(range(worker.id, 5, worker.num_workers))
+
+    def shift(number):
+        data.get_worker_info().dataset.offset += 100 * (number + 1)
+
+    return {**_scope(torch), "augmented": Augmented(), "shards": Shards(), "shift": shift}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PyTorch's workers must be forked")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "augmented, 2, True, worker_init_fn=shift",
+        "augmented, 3, True, persistent_workers=True",
+        "shards, 2",
+        "stream, None",
+    ],
+)
+def test_workers_have_their_own_dataset_and_random_streams(arguments):
+    def program(torch):
+        random.seed(0)
+        np.random.seed(0)
+        call = f"DataLoader({arguments}, num_workers=2, multiprocessing_context='fork')"
+        loader = eval(call, _worker_scope(torch))
+        epochs = list(loader), list(loader)
+        return (
+            epochs,
+            torch.rand(2),
+            random.random(),
+            np.random.rand(),
+            torch.utils.data.get_worker_info(),
+        )
 
     assert_agree(program)
 

@@ -62,7 +62,7 @@ LAYERS = lines("""
     Upsample(scale_factor=2, mode="bilinear"): images; UpsamplingNearest2d(7): images
     UpsamplingBilinear2d(7): images; PixelShuffle(2): images; PixelUnshuffle(2): images[:, :, :4]
     ChannelShuffle(2): images; Unfold(2): images; Fold((2, 4), 2): cube.mT
-    BatchNorm3d(2): images[None]; InstanceNorm1d(3): a
+    SyncBatchNorm(4): images; BatchNorm3d(2): images[None]; InstanceNorm1d(3): a
     InstanceNorm2d(4, affine=True, track_running_stats=True): images; InstanceNorm3d(2): images
     RMSNorm(4): cube; RMSNorm((3, 4), 0.1, False): cube; LocalResponseNorm(3): images
     PairwiseDistance(1): a, b; SoftMarginLoss(): a, A.sign()
@@ -111,6 +111,7 @@ def test_a_layer_starts_trains_and_evaluates_as_in_pytorch(entry):
 
 def test_every_layer_is_compared():
     containers = {
+        "DataParallel",
         "Module",
         "ModuleDict",
         "ModuleList",
@@ -367,3 +368,32 @@ def test_the_old_backward_hook_sees_the_last_node(torch):
         result = model(torch.tensor([[-1.0, 1.0]], requires_grad=True) * 1)
     result.sum().backward()
     assert seen == [[[1, 1]]]
+
+
+@pytest.mark.filterwarnings("ignore:.*nested.tensor")
+@pytest.mark.parametrize(
+    "options", [{}, {"enable_nested_tensor": False}, {"norm_first": True}, {"nhead": 1}]
+)
+@pytest.mark.parametrize("padding", [[0, 0, 1], [0, 1, 0]], ids=["trailing", "inside"])
+def test_an_encoder_gives_zeros_at_padding_where_pytorch_does(options, padding):
+    def program(torch):
+        settings = {"nhead": 2, "batch_first": True, **options}
+        nested = settings.pop("enable_nested_tensor", True)
+        layer = torch.nn.TransformerEncoderLayer(4, dim_feedforward=8, **settings)
+        encoder = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=nested).eval()
+        x, mask = torch.randn(2, 3, 4), torch.tensor([[0, 0, 0], padding]).bool()
+        tracked = encoder(x, src_key_padding_mask=mask)
+        with torch.no_grad():
+            return tracked, encoder(x, src_key_padding_mask=mask)
+
+    assert_agree(program)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+def test_attention_trusts_the_causal_hint_where_pytorch_does(need_weights):
+    def program(torch):
+        x, hides_nothing = torch.randn(3, 1, 4), torch.zeros(3, 3)
+        attention = torch.nn.MultiheadAttention(4, 2)
+        return attention(x, x, x, None, need_weights, hides_nothing, is_causal=True)
+
+    assert_agree(program)

@@ -68,7 +68,16 @@ def test_values_nodes_and_two_derivatives(expression):
 
 @pytest.mark.parametrize(
     "family",
-    ["ELEMENTWISE", "REDUCING", "SHAPING", "PRODUCTS", "FUNCTIONAL", "FACTORIES", "COMPOSED"],
+    [
+        "ELEMENTWISE",
+        "REDUCING",
+        "SHAPING",
+        "PRODUCTS",
+        "FUNCTIONAL",
+        "FACTORIES",
+        "COMPOSED",
+        "COMPLEX",
+    ],
 )
 def test_forward_mode(family):
     for expression in getattr(table, family):
@@ -97,7 +106,7 @@ def test_awkward_points(expression):
     compare(expression, names=False, saved=False, order=1)
 
 
-@pytest.mark.parametrize("expression", table.COMPOSED)
+@pytest.mark.parametrize("expression", [*table.COMPOSED, *table.COMPLEX])
 def test_composed_ops(expression):
     compare(
         expression, names=False, saved=False, order=1 if FIRST_ORDER_ONLY.search(expression) else 2
@@ -181,15 +190,21 @@ def test_type_promotion(left, sign):
 
 
 def test_every_op_is_in_the_table():
-    text = " ".join([*REGULAR, *table.AWKWARD, *table.COMPOSED, *table.RANDOM])
-    namespaces = (autograd_core, autograd_core.linalg, autograd_core.nn.functional)
+    text = " ".join([*REGULAR, *table.AWKWARD, *table.COMPOSED, *table.COMPLEX, *table.RANDOM])
+    namespaces = (
+        autograd_core,
+        autograd_core.linalg,
+        autograd_core.fft,
+        autograd_core.nn.functional,
+    )
     ops = {
         name
         for namespace in namespaces
         for name, member in vars(namespace).items()
         if inspect.isfunction(member)
+        and name in getattr(namespace, "__all__", [name])
         and name not in autograd_core.spellings.__all__
-        and re.search(r"ops|linalg|functional", member.__module__)
+        and re.search(r"ops|linalg|fft|functional", member.__module__)
     }
     # Operators stand for the first kind, and `test_random.py` has the second.
     elsewhere = "bitwise_|floor_divide|matmul|rand|bernoulli|normal|multinomial"

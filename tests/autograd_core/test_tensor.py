@@ -283,14 +283,15 @@ def test_reading_the_gradient_of_a_non_leaf_warns(torch):
 @pytest.mark.parametrize(
     "expression",
     [
-        "torch.tensor([1j])", "x.to(torch.complex64)", "x * 1j", "x.cuda()",
+        "x.cuda()",
         "torch.ones(1, device='cuda')", "x.to('mps')", "x.to_sparse()",
         "torch.nn.Linear(1, 1).cuda()",
         "torch.zeros(1, layout=torch.sparse_coo)", "x.clone(memory_format=torch.channels_last)",
         "torch.nn.Embedding(1, 1, sparse=True)", "torch.optim.Adam([x], capturable=True)",
-        "torch.fft", "x.stft", "torch.utils.tensorboard", "torch.cuda.Stream",
+        "torch.sparse", "x.coalesce", "torch.utils.cpp_extension", "torch.cuda.Stream",
         "setattr(x, 'grad_dtype', torch.half)",
-        "torch.nn.LazyLinear", "torch.linalg.eig", "torch.optim.Muon", "torch.distributions.Beta",
+        "torch.nn.LazyLinear", "torch.linalg.ldl_solve", "torch.optim.Muon",
+        "torch.distributions.Wishart",
     ],
 )  # fmt: skip
 def test_what_is_missing_says_so(expression):
@@ -312,7 +313,7 @@ def test_importing_the_engine_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("path", ["spread.norm", "parts.tril", "derived.exp2"])
+@pytest.mark.parametrize("path", ["spread.norm", "parts.tril", "derived.exp2", "elementwise.angle"])
 def test_a_file_that_names_an_op_by_its_old_module_loads(path):
     module, name = path.split(".")
     pickled = f"cautograd_core.ops.{module}\n{name}\n.".encode()
@@ -323,9 +324,9 @@ def test_a_file_that_names_an_op_by_its_old_module_loads(path):
 @pytest.mark.parametrize(
     "statement",
     [
-        "from autograd_core import fft",
+        "from autograd_core import sparse",
         "from autograd_core.nn import LazyLinear",
-        "from autograd_core.utils.tensorboard import SummaryWriter",
+        "from autograd_core.utils.cpp_extension import load",
         "import autograd_core.nn.utils.prune",
     ],
 )

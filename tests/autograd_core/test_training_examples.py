@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.autograd_core.oracle import ENGINES
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "training").glob("*.py"))
-each_example = pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+
+
+def _name(path):
+    return path.stem
 
 
 def _losses(path, torch, steps, dtype):
@@ -20,13 +24,26 @@ def _losses(path, torch, steps, dtype):
         torch.set_default_dtype(torch.float32)
 
 
-@each_example
-def test_the_loss_falls(path):
-    losses = _losses(path, ENGINES[1], 50, "float32")
-    assert max(losses[-5:]) < losses[0] / 3
+@pytest.fixture(autouse=True)
+def _logs_go_to_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-@each_example
-def test_twenty_steps_match_pytorch(path):
-    theirs, ours = (_losses(path, torch, 20, "float64") for torch in ENGINES)
-    assert ours == pytest.approx(theirs, abs=1e-8)
+# A GAN's losses need not fall.
+@pytest.mark.parametrize("path", [each for each in EXAMPLES if each.stem != "dcgan"], ids=_name)
+def test_it_learns(path):
+    results = np.array(_losses(path, ENGINES[1], 50, "float32"))
+    if results.ndim == 1:
+        assert results[-5:].max() < results[0] / 3
+    else:
+        distances = results[:, -1]
+        assert distances[-5:].mean() < distances[:5].mean() * 0.6
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=_name)
+@pytest.mark.parametrize(
+    ("dtype", "steps", "tolerance"), [("float64", 20, 1e-8), ("float32", 3, 1e-4)]
+)
+def test_the_losses_match_pytorch(path, dtype, steps, tolerance):
+    theirs, ours = (_losses(path, torch, steps, dtype) for torch in ENGINES)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from autograd_core.memory import Array
 from autograd_core.nn.functional.layers import pad
 from autograd_core.nn.functional.windows import Window
+from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Values, op, primitive
 from autograd_core.ops.products import multiply_matrices
 from autograd_core.ops.promotion import require_same_type
@@ -64,6 +65,7 @@ def _convolution_gradients(
 @primitive(
     "ConvolutionBackward0", **dict.fromkeys(("input", "weight", "bias"), _convolution_gradients)
 )
+@holomorphic
 def _convolution(
     input: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int
 ) -> Values:
@@ -87,6 +89,7 @@ def _transposed_gradients(
 @primitive(
     "ConvolutionBackward0", **dict.fromkeys(("input", "weight", "bias"), _transposed_gradients)
 )
+@holomorphic
 def _transposed(
     input: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, space: Shape
 ) -> Values:
@@ -103,6 +106,7 @@ def _transposed(
     ),
     grad_output=lambda grad, input, window, groups: _convolution(input, grad, None, window, groups),
 )
+@holomorphic
 def _weight_gradient(input: Tensor, grad_output: Tensor, window: Window, groups: int) -> Values:
     columns = _columns(input._array, window, groups).swapaxes(2, 3)
     by_sample = multiply_matrices(_by_group(grad_output._array, groups), columns)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autograd_core.nn.functional.activations import leaky_relu, softplus
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import Values, op, primitive
 from autograd_core.ops.inplace import inplace
 from autograd_core.ops.promotion import checked_value, floating, require_floating, require_same_type
@@ -115,6 +116,7 @@ def rrelu(
 
 @op
 def glu(input: Tensor, dim: int = -1) -> Tensor:
+    require_real("glu", input)
     if not input.ndim or input.size(dim) % 2:
         raise RuntimeError(
             f"Halving dimension must be even, but dimension {dim} of {list(input.shape)} is not"
@@ -125,6 +127,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 @op
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    require_real("hardshrink", input)
     return _masked(input, ~(input.abs() <= lambd))
 
 

@@ -10,6 +10,7 @@ from autograd_core.nn.functional.activations import logsigmoid
 from autograd_core.nn.functional.losses import _weighted, chosen_reduction, reduce_losses
 from autograd_core.ops.define import op
 from autograd_core.ops.searching import triu_indices
+from autograd_core.ops.statistics import cdist
 from autograd_core.ops.unary import _masked
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     if input.ndim != 2:
         raise RuntimeError(f"pdist only supports 2D tensors, got: {input.ndim}D")
     first, second = triu_indices(len(input), len(input), 1)
-    return (input[first] - input[second]).norm(p, -1)
+    return cdist(input, input, p)[first, second]
 
 
 @op
@@ -212,8 +213,9 @@ def multilabel_margin_loss(
         )
     scores, labels = _score_rows(input), _score_rows(target)
     is_listed = (labels < 0).cumsum(1) == 0
-    labels = _masked(labels, is_listed)
-    is_wrong = labels.new_zeros(labels.shape).scatter_add(1, labels, is_listed.long()) == 0
+    longest = int(is_listed.any(0).sum())
+    labels, is_listed = _masked(labels, is_listed)[:, :longest], is_listed[:, :longest]
+    is_wrong = labels.new_zeros(scores.shape).scatter_add(1, labels, is_listed.long()) == 0
     shortfalls = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
     losses = _masked(shortfalls, is_listed.unsqueeze(2) & is_wrong.unsqueeze(1)).sum(1).mean(1)
     return reduce_losses(losses.view(input.shape[:-1]), size_average, reduce, reduction)

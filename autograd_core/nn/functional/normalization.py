@@ -12,6 +12,7 @@ from autograd_core.autograd.state import state
 from autograd_core.dtypes import BY_NUMPY_TYPE, HALF_TYPES, finfo, working_type
 from autograd_core.memory import row_major
 from autograd_core.nn.functional.layers import pad
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import Out, Values, multi_primitive, op, primitive
 from autograd_core.ops.promotion import (
     common_type,
@@ -198,6 +199,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    if eps < 0:
+        raise ValueError(f"batch_norm eps must be non-negative, but got {eps}")
     if input.shape == (0,):
         return input.clone()
     channels = (input.size(1),)
@@ -333,6 +336,7 @@ def rms_norm(
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
+    require_real("local_response_norm", input)
     if input.ndim < 3:
         raise ValueError(
             f"Expected 3D or higher dimensionality input (got {input.ndim} dimensions)"
@@ -353,6 +357,10 @@ def normalize(
 
 @op
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    if eps < 0:
+        raise RuntimeError(f"eps must be non-negative, got: {eps}")
+    require_real("cosine_similarity", x1, x2)
+
     def direction(x: Tensor) -> Tensor:
         x = x.to(dtype).expand(shape)
         length = _vector_norm(x, 2, dim, True, None).clone()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,8 +28,21 @@ __all__ = [
 ]  # fmt: skip
 
 
-# A matrix for each pooled dimension, whose row `i` marks the positions that box `i` spans.
-Spans: TypeAlias = Sequence[Array]
+class Span(NamedTuple):
+    """Along a dimension of length `size`, where each box starts and ends. Neither ever falls."""
+
+    starts: Array
+    ends: Array
+    size: int
+
+    def transposed(self) -> Span:
+        """For each position, the range of the boxes that hold it."""
+        places = np.arange(self.size)
+        first, last = (each.searchsorted(places, "right") for each in (self.ends, self.starts))
+        return Span(first, last, len(self.starts))
+
+
+Spans: TypeAlias = Sequence[Span]
 # None keeps the size of its dimension.
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -205,7 +218,7 @@ def max_unpool3d(
 
 
 def _spread_over_boxes(grad: Tensor, spans: Spans) -> Tensor:
-    return _sum_boxes(grad, [each.T for each in spans])
+    return _sum_boxes(grad, [each.transposed() for each in spans])
 
 
 @primitive("AvgPool2DBackwardBackward0", input=_spread_over_boxes)
@@ -214,12 +227,10 @@ def _sum_boxes(input: Tensor, spans: Spans) -> Values:
 
 
 def _box_sums(array: Array, spans: Spans) -> Array:
-    for axis, members in enumerate(spans, array.ndim - len(spans)):
-        # Each box's members, filled up with a slice of zeros. A product with `members` would be
-        # shorter, but would spread a NaN to every box.
-        width = members.sum(1).max(initial=0)
-        chosen = np.argsort(~members, 1, kind="stable")[:, :width]
-        chosen[~np.take_along_axis(members, chosen, 1)] = members.shape[1]
+    for axis, (starts, ends, size) in enumerate(spans, array.ndim - len(spans)):
+        # A box that is shorter than the longest is filled up from an added slice of zeros.
+        chosen = starts[:, None] + np.arange((ends - starts).max(initial=0))
+        chosen[chosen >= ends[:, None]] = size
         padded = np.concatenate(
             [array, np.zeros(with_size(array.shape, axis, 1), array.dtype)], axis
         )
@@ -244,11 +255,6 @@ _average_pool = _box_mean_primitive("AvgPool2DBackward0")
 _average_pool_3d = _box_mean_primitive("AvgPool3DBackward0")
 
 
-def _span_of(starts: Array, ends: Array, size: int) -> Array:
-    places = np.arange(size)
-    return np.asarray((places >= starts[:, None]) & (places < ends[:, None]))
-
-
 def _box_sizes(lengths: Sequence[Array]) -> Array:
     """The number of elements in each box, from the boxes' lengths along each dimension."""
     return functools.reduce(np.multiply.outer, lengths)
@@ -264,8 +270,9 @@ def _pool_means(
     for axis, count in enumerate(window.positions(space)):
         starts = np.arange(count) * window.stride[axis] - window.before[axis]
         ends = np.minimum(starts + window.kernel[axis], space[axis] + window.before[axis])
-        spans.append(_span_of(starts, ends, space[axis]))
-        lengths.append(ends - starts if count_include_pad else spans[-1].sum(1))
+        span = Span(np.maximum(starts, 0), np.minimum(ends, space[axis]), space[axis])
+        spans.append(span)
+        lengths.append(ends - starts if count_include_pad else span.ends - span.starts)
     counts = _box_sizes(lengths) if divisor is None else np.array(divisor)
     return (_average_pool_3d if len(space) == 3 else _average_pool)(input, spans, counts)
 
@@ -320,6 +327,9 @@ def _pool_norms(
     window = _pooling_window(
         _check_pooled("lp_pool", input, dims), kernel_size, stride, 0, 1, ceil_mode
     )
+    if math.isinf(p):
+        sign = 1 if p > 0 else -1
+        return sign * (_max_pool_3d if dims == 3 else _max_pool)(sign * input.abs(), window)[0]
     means = _pool_means(input**p, window, True, None)
     # The `relu` makes the gradient zero, rather than NaN, where the sum is zero.
     return (means.sign() * means.abs().relu() * math.prod(window.kernel)) ** (1 / p)
@@ -384,7 +394,7 @@ def adaptive_means(dims: int, input: Tensor, output_size: OutputSize) -> Tensor:
     bounds = _adaptive_bounds("adaptive_avg_pool", dims, input, output_size)
     if all(len(starts) == 1 for starts, _ in bounds):
         return input.mean(tuple(range(-dims, 0)), True)
-    spans = [_span_of(*each, size) for each, size in zip(bounds, input.shape[-dims:], strict=True)]
+    spans = [Span(*each, size) for each, size in zip(bounds, input.shape[-dims:], strict=True)]
     counts = _box_sizes([ends - starts for starts, ends in bounds])
     return (_adaptive_pool_3d if dims == 3 else _adaptive_pool)(input, spans, counts)
 

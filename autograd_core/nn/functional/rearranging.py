@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from autograd_core.nn.functional.windows import Window
+from autograd_core.ops.complex_support import takes_complex
 from autograd_core.ops.define import Values, op, primitive
 from autograd_core.ops.view_copies import _dense_copy
 from autograd_core.shapes import Ints, Shape, per_dimension
@@ -76,6 +77,7 @@ def _unfold_gradient(grad: Tensor, input_shape: Shape, window: Window) -> Tensor
 
 
 @primitive("Im2ColBackward0", input=_unfold_gradient)
+@takes_complex
 def _unfold(input: Tensor, window: Window) -> Values:
     windows = window.slide(input._array).copy()
     return windows.reshape(len(input), math.prod(windows.shape[1:4]), math.prod(windows.shape[4:]))
@@ -86,6 +88,7 @@ def _fold_gradient(grad: Tensor, window: Window) -> Tensor:
 
 
 @primitive("Col2ImBackward0", input=_fold_gradient)
+@takes_complex
 def _fold(input: Tensor, space: Shape, window: Window) -> Values:
     channels = input.size(1) // math.prod(window.kernel)
     windows = input._array.reshape(len(input), channels, *window.kernel, *window.positions(space))

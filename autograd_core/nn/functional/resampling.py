@@ -15,6 +15,7 @@ from autograd_core.dtypes import FLOAT32, HALF_TYPES, INT64
 from autograd_core.memory import Array
 from autograd_core.nn.functional.activations import hardtanh
 from autograd_core.nn.functional.pooling import adaptive_means
+from autograd_core.ops.complex_support import require_real
 from autograd_core.ops.define import op
 from autograd_core.ops.joining import stack
 from autograd_core.ops.promotion import require_floating, require_same_type
@@ -140,6 +141,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
+    require_real("interpolate", input)
     space, is_cubic = input.shape[2:], mode == "bicubic"
     _check_mode(mode, len(space), align_corners, antialias)
     counts, factors = _output_space(space, size, scale_factor)
@@ -190,6 +192,8 @@ def upsample_bilinear(input: Tensor, size: Ints | None = None, scale_factor: Any
 
 @op
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    if not theta.is_floating_point():
+        raise ValueError(f"Expected theta to have floating point type, but got {theta.dtype}")
     batch, _, *space = size
     if len(space) not in (2, 3) or theta.shape != (batch, len(space), len(space) + 1):
         raise ValueError(
@@ -234,6 +238,10 @@ def _grid_taps(
     return taps
 
 
+_GRID_MODES = ("bilinear", "nearest", "bicubic")
+_GRID_PADDINGS = ("zeros", "border", "reflection")
+
+
 @op
 def grid_sample(
     input: Tensor,
@@ -242,12 +250,12 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    if mode not in ("bilinear", "nearest", "bicubic"):
+    if mode not in _GRID_MODES:
         raise ValueError(
             "grid_sample(): expected mode to be 'bilinear', 'nearest' or 'bicubic', but got: "
             f"'{mode}'"
         )
-    if padding_mode not in ("zeros", "border", "reflection"):
+    if padding_mode not in _GRID_PADDINGS:
         raise ValueError(
             "grid_sample(): expected padding_mode to be 'zeros', 'border' or 'reflection', but "
             f"got: '{padding_mode}'"
@@ -275,6 +283,15 @@ def grid_sample(
     planes = input.flatten(2)
     terms = (_corner_term(planes, space, corner) for corner in itertools.product(*taps))
     return functools.reduce(operator.add, terms).view(input.shape[:2] + grid.shape[1:-1])
+
+
+@op
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sample`, with its modes given by number."""
+    modes = _GRID_MODES[interpolation_mode], _GRID_PADDINGS[padding_mode]
+    return grid_sample(input, grid, *modes, align_corners)
 
 
 def _corner_term(planes: Tensor, space: Shape, corner: Sequence[tuple[Tensor, Tensor]]) -> Tensor:

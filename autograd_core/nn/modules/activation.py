@@ -156,8 +156,8 @@ class Tanh(Module):
         return input.tanh()
 
 
-class Dropout(Module):
-    """In training, zeroes each element with probability `p` and scales the rest up."""
+class _DropoutNd(Module):
+    """A layer that drops with probability `p` in training."""
 
     _shown = ("p", "inplace")
 
@@ -166,6 +166,10 @@ class Dropout(Module):
         check_dropout_probability(p)
         self.p = p
         self.inplace = inplace
+
+
+class Dropout(_DropoutNd):
+    """In training, zeroes each element with probability `p` and scales the rest up."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, inplace=self.inplace)

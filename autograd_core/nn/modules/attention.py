@@ -9,15 +9,17 @@ from typing import Any
 
 from autograd_core import dtypes
 from autograd_core._tensor import Tensor
+from autograd_core.autograd.state import state
 from autograd_core.devices import Device
 from autograd_core.nn import functional as F
 from autograd_core.nn import init
-from autograd_core.nn.modules.activation import Dropout
+from autograd_core.nn.modules.activation import GELU, Dropout, ReLU
 from autograd_core.nn.modules.container import ModuleList
 from autograd_core.nn.modules.linear import Linear, new_parameter
 from autograd_core.nn.modules.module import Module
 from autograd_core.nn.modules.normalization import LayerNorm
 from autograd_core.ops.joining import cat
+from autograd_core.tensor_base import needs_grad
 
 
 def _additive(mask: Tensor, like: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """`is_causal` only says that `attn_mask` is the causal mask."""
+        """`is_causal` says that `attn_mask` is the causal mask, which then may not be read."""
         if is_causal and attn_mask is None:
             raise RuntimeError("Need attn_mask if specifying the is_causal hint.")
         if (
@@ -110,7 +112,10 @@ class MultiheadAttention(Module):
             mixed = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
         else:
-            mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout)
+            trusts_hint = is_causal and key_padding_mask is None
+            mixed = F.scaled_dot_product_attention(
+                q, k, v, None if trusts_hint else mask, dropout, trusts_hint
+            )
         mixed = mixed.transpose(1, 2) if self.batch_first else mixed.permute(2, 0, 1, 3)
         output = F.linear(mixed.reshape(query.shape), self.out_proj.weight, self.out_proj.bias)
         return output, weights if weights is None or query.ndim == 3 else weights.squeeze(0)
@@ -231,6 +236,8 @@ class TransformerEncoderLayer(Module):
 class TransformerEncoder(Module):
     """A stack of copies of one encoder layer."""
 
+    enable_nested_tensor = mask_check = True
+
     def __init__(
         self,
         encoder_layer: Module,
@@ -239,10 +246,10 @@ class TransformerEncoder(Module):
         enable_nested_tensor: bool = True,
         mask_check: bool = True,
     ) -> None:
-        """The last two arguments concern a fast path that this engine does not have."""
         super().__init__()
         self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
 
     def forward(
         self,
@@ -251,6 +258,38 @@ class TransformerEncoder(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Any:
+        skipped = None
+        if mask is None and src_key_padding_mask is not None and self._skips_padding(src):
+            skipped = self._trailing_padding(src_key_padding_mask)
         for layer in self.layers:
             src = layer(src, mask, src_key_padding_mask, bool(is_causal))
+        if skipped is not None:
+            src = src.masked_fill(skipped.unsqueeze(-1), 0)
         return src if self.norm is None else self.norm(src)
+
+    def _skips_padding(self, src: Tensor) -> bool:
+        """Say whether PyTorch would take its fast path, which gives zeros at padded positions."""
+        layer = self.layers[0]
+        if not self.enable_nested_tensor or not isinstance(layer, TransformerEncoderLayer):
+            return False
+        attention, activation = layer.self_attn, layer.activation
+        is_usual_layer = (
+            attention.batch_first
+            and attention.num_heads % 2 == 0
+            and attention.in_proj_bias is not None
+            and not layer.norm_first
+            and (activation in (F.relu, F.gelu) or isinstance(activation, ReLU | GELU))
+        )
+        is_recorded = state.recording and any(map(needs_grad, (src, *layer.parameters())))
+        return is_usual_layer and src.ndim == 3 and not (layer.training or is_recorded)
+
+    def _trailing_padding(self, padding_mask: Tensor) -> Tensor | None:
+        """The padded positions, or None unless they all come at the ends of their sequences."""
+        is_padding = padding_mask != 0
+        if not (is_padding[:, :-1] & ~is_padding[:, 1:]).any():
+            return is_padding
+        if not self.mask_check:
+            raise NotImplementedError(
+                "mask_check=False is not supported for a mask with padding inside a sequence"
+            )
+        return None

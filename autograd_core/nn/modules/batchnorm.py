@@ -10,8 +10,8 @@ from autograd_core.nn.modules.normalization import _Norm
 from autograd_core.ops import factories
 
 
-class _BatchNorm(_Norm):
-    """Normalizes each channel over the batch."""
+class _NormBase(_Norm):
+    """A normalization of each channel, which may keep running statistics."""
 
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
     _input_dims: tuple[int, ...]
@@ -55,6 +55,10 @@ class _BatchNorm(_Norm):
             expected = " or ".join(f"{count}D" for count in self._input_dims)
             raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
 
+
+class _BatchNorm(_NormBase):
+    """Normalizes each channel over the batch."""
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum or 0.0
@@ -88,7 +92,15 @@ class BatchNorm3d(_BatchNorm):
     _input_dims = (5,)
 
 
-class _InstanceNorm(_BatchNorm):
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalization over all processes, of which there is one."""
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+
+
+class _InstanceNorm(_NormBase):
     """Normalizes each channel of each sample by itself."""
 
     def __init__(

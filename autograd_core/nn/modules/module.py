@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
-from autograd_core import dtypes
 from autograd_core._tensor import Tensor
 from autograd_core.autograd.grad_mode import no_grad
 from autograd_core.autograd.state import state
@@ -15,7 +14,7 @@ from autograd_core.devices import Device
 from autograd_core.nn.modules.backward_hooks import BackwardHooks, hook_last_node
 from autograd_core.nn.modules.tree import ModuleTree
 from autograd_core.optim.optimizer import clear_gradients
-from autograd_core.tensor_base import Hooks
+from autograd_core.tensor_base import Hooks, is_inexact
 from autograd_core.utils.hooks import RemovableHandle, add_hook
 
 __tracebackhide__ = True
@@ -148,12 +147,16 @@ class Module(ModuleTree):
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Takes what `Tensor.to` does. Only floating-point tensors are cast."""
-        if not Tensor().to(*args, **kwargs).is_floating_point():
-            raise TypeError("nn.Module.to only accepts floating point dtypes")
+        """Takes what `Tensor.to` does. Only floating-point and complex tensors are cast."""
+        if not is_inexact(Tensor().to(*args, **kwargs)):
+            raise TypeError("nn.Module.to only accepts floating point or complex dtypes")
+        return self._convert(lambda tensor: tensor.to(*args, **kwargs), is_inexact)
 
+    def _convert(
+        self, cast: Callable[[Tensor], Tensor], applies_to: Callable[[Tensor], bool]
+    ) -> Self:
         def convert(tensor: Tensor) -> Tensor:
-            return tensor.to(*args, **kwargs) if tensor.is_floating_point() else tensor
+            return cast(tensor) if applies_to(tensor) else tensor
 
         with no_grad():
             for parameter in self.parameters():
@@ -175,16 +178,16 @@ class Module(ModuleTree):
         return self.to("cuda")
 
     def half(self) -> Self:
-        return self.to(dtypes.float16)
+        return self._convert(Tensor.half, Tensor.is_floating_point)
 
     def bfloat16(self) -> Self:
-        return self.to(dtypes.bfloat16)
+        return self._convert(Tensor.bfloat16, Tensor.is_floating_point)
 
     def float(self) -> Self:
-        return self.to(dtypes.float32)
+        return self._convert(Tensor.float, Tensor.is_floating_point)
 
     def double(self) -> Self:
-        return self.to(dtypes.float64)
+        return self._convert(Tensor.double, Tensor.is_floating_point)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Generic, TypeVar, cast
 
@@ -15,16 +16,13 @@ from autograd_core.utils.data.sampler import (
     draw_seed,
     in_batches,
 )
+from autograd_core.utils.data.workers import Worker, interleave, share_out
 
 T_co = TypeVar("T_co", covariant=True)
 
 
-def get_worker_info() -> None:
-    """There are no workers."""
-
-
 class DataLoader(Generic[T_co]):
-    """A dataset's samples in batches. The arguments about workers and pinning have no effect."""
+    """A dataset's samples in batches."""
 
     def __init__(
         self,
@@ -81,26 +79,45 @@ class DataLoader(Generic[T_co]):
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
         self.batch_size, self.drop_last, self.generator = batch_size, drop_last, generator
         self.num_workers, self.pin_memory = num_workers, pin_memory
+        self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
+        self._kept_workers: list[Worker] = []
         self.collate_fn = collate_fn or (
             default_convert if batch_sampler is None else default_collate
         )
 
     def __iter__(self) -> Iterator[Any]:
-        # PyTorch draws its workers' seed here. Drawing it too keeps the later numbers the same.
-        draw_seed(self.generator)
-        return map(self.collate_fn, self._samples())
+        return self._batches()
 
-    def _samples(self) -> Iterable[Any]:
-        """The list of samples for each batch, or single samples where there are no batches."""
+    def _batches(self) -> Iterator[Any]:
+        workers = self._kept_workers or self._start_workers()
         if isinstance(self.dataset, IterableDataset):
-            if self.batch_size is None:
-                return self.dataset
-            return in_batches(self.dataset, self.batch_size, self.drop_last)
+            return interleave(workers, self._stream) if workers else self._stream(self.dataset)
+        tasks = self.sampler if self.batch_sampler is None else self.batch_sampler
+        if workers:
+            return share_out(workers, self._load, tasks, len(workers) * (self.prefetch_factor or 1))
+        return map(functools.partial(self._load, self.dataset), tasks)
+
+    def _start_workers(self) -> list[Worker]:
+        # PyTorch draws this seed even for no workers. Doing so too keeps later numbers the same.
+        seed, count = draw_seed(self.generator), self.num_workers
+        workers = [Worker(n, count, seed, self.dataset, self.worker_init_fn) for n in range(count)]
+        if self.persistent_workers:
+            self._kept_workers = workers
+        return workers
+
+    def _stream(self, dataset: Iterable[Any]) -> Iterator[Any]:
+        if self.batch_size is None:
+            return map(self.collate_fn, dataset)
+        return map(self.collate_fn, in_batches(dataset, self.batch_size, self.drop_last))
+
+    def _load(self, dataset: Any, task: Any) -> Any:
+        """`task` is a batch's list of indices, or a single index where there are no batches."""
         if self.batch_sampler is None:
-            return (self.dataset[index] for index in self.sampler)
-        if fetch := getattr(self.dataset, "__getitems__", None):
-            return map(fetch, self.batch_sampler)
-        return ([self.dataset[index] for index in batch] for batch in self.batch_sampler)
+            return self.collate_fn(dataset[task])
+        if fetch := getattr(dataset, "__getitems__", None):
+            return self.collate_fn(fetch(task))
+        return self.collate_fn([dataset[index] for index in task])
 
     def __len__(self) -> int:
         return len(cast(Sized, self.sampler if self.batch_sampler is None else self.batch_sampler))

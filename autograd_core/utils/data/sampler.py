@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
+# PyTorch's number, so that a generator that is also used for other draws stays in step.
+_DRAWS_AT_A_TIME = 32
+
 
 def draw_seed(generator: Generator | None) -> int:
     return int((generator or default_generator).words(1, wide=True)[0]) % 2**63
@@ -28,6 +31,13 @@ def in_batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[lis
     while batch := list(itertools.islice(remaining, size)):
         if len(batch) == size or not drop_last:
             yield batch
+
+
+def _portions(total: int, size: int) -> Iterator[int]:
+    """`size` as often as it fits into `total`, and then the rest."""
+    for _ in range(total // size):
+        yield size
+    yield total % size
 
 
 def _check_positive(name: str, value: object) -> None:
@@ -79,12 +89,12 @@ class RandomSampler(Sampler[int]):
             self.generator or Generator().manual_seed(draw_seed(None)),
         )
         if self.replacement:
-            yield from randint(count, (len(self),), generator=generator).tolist()
-            return
-        rounds, rest = divmod(len(self), count)
-        # As in PyTorch, the last order is drawn even where none of it is used.
-        for wanted in [count] * rounds + [rest]:
-            yield from randperm(count, generator=generator).tolist()[:wanted]
+            for wanted in _portions(self.num_samples, _DRAWS_AT_A_TIME):
+                yield from randint(count, (wanted,), generator=generator).tolist()
+        else:
+            # As in PyTorch, the last order is drawn even where none of it is used.
+            for wanted in _portions(self.num_samples, count):
+                yield from randperm(count, generator=generator).tolist()[:wanted]
 
     def __len__(self) -> int:
         return self.num_samples
