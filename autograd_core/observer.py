@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -12,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Observer(Protocol):
-    """Hears of ops and backward passes."""
+    """Hears of each op, and of each node of a backward pass."""
 
     def call(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -25,20 +24,6 @@ class Observer(Protocol):
 
     def apply(self, name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """Run `function(*args)`, the whole of a custom `Function.apply`, and return its result."""
-
-    def backward(
-        self,
-        run: Callable[[], Any],
-        roots: Sequence[Tensor],
-        gradients: Sequence[Tensor | None],
-        inputs: Sequence[Tensor],
-        retain_graph: bool,
-        accumulate: bool,
-    ) -> Any:
-        """Run a backward pass and return its result: for `grad()`, one gradient an input.
-
-        `run` also raises the refusals for want of a graph and for an unused input.
-        """
 
     def node_started(self, node: Node, grad_outputs: Sequence[Tensor | None]) -> None:
         """The pass turns to `node`. None of its hooks, nor those of its tensors, has run yet."""
@@ -61,11 +46,43 @@ class Observer(Protocol):
 class TrainingObserver(Protocol):
     """Hears of what happens around the ops."""
 
+    wants_module_calls: bool
+
+    def backward(
+        self,
+        run: Callable[[], Any],
+        roots: Sequence[Tensor],
+        gradients: Sequence[Tensor | None],
+        inputs: Sequence[Tensor],
+        retain_graph: bool,
+        accumulate: bool,
+    ) -> Any:
+        """Run a backward pass and return its result: for `grad()`, one gradient an input.
+
+        `run` also raises the refusals for want of a graph and for an unused input.
+        """
+
     def parameters_held(self, optimizer: Any) -> None:
         """`optimizer` has been given a group of parameters."""
 
-    def step(self, optimizer: Any, run: Callable[[Any], Any], closure: Any) -> Any:
-        """Run an optimizer's step as `run(closure)`, and return its result."""
+    def step(self, optimizer: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run an optimizer's step as `run(*args, **kwargs)`, and return its result."""
+
+    def gradients_clipped(
+        self, parameters: list[Tensor], limit: float, total_norm: Tensor | None
+    ) -> None:
+        """Gradients have been clipped by their norm, which was `total_norm`, or else by value."""
+
+    def scheduler_step(self, scheduler: Any, run: Callable[[], Any]) -> Any:
+        """Run a learning rate scheduler's step, and return its result."""
+
+    def next_batch(self, loader: Any, load: Callable[[], tuple[Any, Any]]) -> Any:
+        """Return a loader's next batch. `load` gives it, together with the indices of its rows."""
+
+    def module_call(
+        self, module: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run `run(module, args, kwargs)`. This is called only if `wants_module_calls`."""
 
     def clear_gradients(
         self, run: Callable[[], None], parameters: Sequence[Tensor], optimizer: Any
@@ -82,17 +99,6 @@ class TrainingObserver(Protocol):
         """Return what to call in place of `function`, first in forward and then to recompute."""
 
 
-class StepHooks(Protocol):
-    """Hears of steps alone, and lies outside the tracer, which may come and go between them."""
-
-    def before_step(self, optimizer: Any, closure: Any, frame: FrameType) -> Any:
-        """Return the closure to use. `frame` is that of the call which runs the step."""
-
-    def after_step(self, optimizer: Any, frame: FrameType) -> None:
-        """The step has ended without an error."""
-
-
 # There is one of each for the whole process, so that it sees every thread.
 current: Observer | None = None
 training: TrainingObserver | None = None
-step_hooks: StepHooks | None = None

@@ -27,6 +27,8 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.engine import Array, Extras
 from autograd_diagnosis.trace.errors import NAN_PHRASE
 from autograd_diagnosis.trace.events import Backward, Region
+from autograd_diagnosis.trace.graph import graph_behind
+from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.tables import NodeRecord
 
 __tracebackhide__ = True
@@ -157,6 +159,7 @@ class BundledAdapter(Adapter):
         super().__init__(self._engine, BundledExtras())
         self.adds_notes = False
         self.raises_at_nan = False
+        self.wants_module_calls = False
         self._thread = _Thread()
 
     def set_anomaly_mode(self, enabled: bool, check_nan: bool) -> None:
@@ -175,10 +178,14 @@ class BundledAdapter(Adapter):
         node.add_metadata(entries)
 
     def install(self) -> None:
-        observer.current = observer.training = self
+        observer.training = self
 
     def uninstall(self) -> None:
         observer.current = observer.training = None
+
+    def level_changed(self) -> None:
+        observer.current = self if self.level is Level.OPS else None
+        self.wants_module_calls = self.trace.wants_module_calls
 
     def call(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -208,20 +215,20 @@ class BundledAdapter(Adapter):
         retain_graph: bool,
         accumulate: bool,
     ) -> Any:
-        if self.trace.thread.is_muted:
+        if self.trace.thread.is_muted or not self.is_active:
             return run()
-        if not self.is_active:
-            return self.untraced_backward(run)
         failed: Node | None = None
 
         def run_pass(backward: Backward) -> Any:
             nonlocal failed
+            if self.level is Level.STEPS:  # With ops, the leaves show as the pass reaches them.
+                backward.leaves = graph_behind(self._engine, roots, inputs)[1]
             try:
                 return run()
             finally:
                 failed = backward.node
 
-        was_inside, self._thread.is_inside = self._thread.is_inside, True
+        was_inside, self._thread.is_inside = self._thread.is_inside, self.level is Level.OPS
         try:
             return self.passes.run(run_pass, roots, gradients, inputs, retain_graph, accumulate)
         except Exception as error:
@@ -266,10 +273,30 @@ class BundledAdapter(Adapter):
         if self._is_watching():
             self.optimizers.parameters_held(optimizer)
 
-    def step(self, optimizer: Any, run: Callable[[Any], Any], closure: Any) -> Any:
-        return (
-            self.optimizers.step(optimizer, run, closure) if self._is_watching() else run(closure)
-        )
+    def step(self, optimizer: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_watching():
+            return run(*args, **kwargs)
+        return self.optimizers.step(optimizer, run, *args, **kwargs)
+
+    def gradients_clipped(
+        self, parameters: list[Tensor], limit: float, total_norm: Tensor | None
+    ) -> None:
+        if self._is_watching():
+            self.optimizers.gradients_clipped(parameters, limit, total_norm)
+
+    def scheduler_step(self, scheduler: Any, run: Callable[[], Any]) -> Any:
+        return self.optimizers.scheduler_step(scheduler, run) if self._is_watching() else run()
+
+    def next_batch(self, loader: Any, load: Callable[[], tuple[Any, Any]]) -> Any:
+        if not self._is_watching():
+            return load()[0]
+        return self.loaders.next_batch(loader.dataset, loader.sampler, load)
+
+    def module_call(
+        self, module: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        call = functools.partial(run, module, args, kwargs)
+        return self.trace.module_call(module, call, args, kwargs) if self._is_watching() else call()
 
     def clear_gradients(
         self, run: Callable[[], None], parameters: Sequence[Tensor], optimizer: Any
@@ -283,16 +310,15 @@ class BundledAdapter(Adapter):
             self.trace.attribute_set(module, name, value)
 
     def scaled_step(self, scaler: Any, optimizer: Any, run: Callable[[], Any]) -> Any:
-        result = run()
-        if self._is_watching():
-            self.optimizers.after_scaled_step(scaler, optimizer)
-        return result
+        if not self._is_watching():
+            return run()
+        return self.optimizers.scaled_step(scaler, optimizer, run)
 
     def checkpointed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return self.trace.checkpointed(function, Region()) if self._is_watching() else function
 
     def _is_watching(self) -> bool:
-        return self.is_active and not self._thread.is_inside
+        return self.is_active and self.level >= Level.STEPS and not self._thread.is_inside
 
     def _add_note(self, error: Exception, node: Node | None) -> None:
         collector = self.trace.collector

@@ -10,14 +10,14 @@ import tracemalloc
 import torch
 
 import pytest_autograd
-from autograd_diagnosis.history.vitals import MAX_STEPS
+from autograd_diagnosis.history.timeline import MAX_RECENT
 from benchmarks import workloads
 from pytest_autograd.rerun.rewind.rewinder import TRACED_STEPS
 
 # Each workload has its goal, the steps before a round's measurement, and the steps measured.
 # On `mlp`, the thinning of old steps shows, so that has begun by then.
 GOALS = {
-    "mlp": (1.12, MAX_STEPS, 64),
+    "mlp": (1.12, MAX_RECENT, 64),
     "transformer": (1.05, TRACED_STEPS, 5),
     "causal": (1.05, TRACED_STEPS, 4),
     "adapter": (1.05, TRACED_STEPS, 5),

@@ -16,13 +16,14 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.collector import Settings
 from benchmarks import workloads
 from benchmarks.peers import PEERS
+from pytest_autograd.plugin.first_run import TRACED_STEPS, FirstRun
 from pytest_autograd.plugin.runtest import end_stacks_at_pytest
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
 
 ROUNDS = 15
-WARM_UP_STEPS = 2
+WARM_UP_STEPS = TRACED_STEPS + 2  # Replay traces a few steps after the first.
 WORKLOADS = ("rnn", "mlp", "transformer", "causal", "adapter")
 # Each row is one contender's time divided by another's, with the goals by workload.
 ROWS = [
@@ -36,13 +37,17 @@ ROWS = [
 ]
 
 
+class FirstRunner(Runner):
+    def policy_for(self, adapter):
+        return FirstRun(adapter, self.collector, self.checks())
+
+
 @contextlib.contextmanager
-def detection(light=False):
+def detection(runner_class=Runner):
     """What the plugin puts around a test."""
     end_stacks_at_pytest()
-    runner = Runner(
-        hooks_for(Path.cwd()), Spans(Path.cwd(), UserCode()), Settings(), run_child, light
-    )
+    spans = Spans(Path.cwd(), UserCode())
+    runner = runner_class(hooks_for(Path.cwd()), spans, Settings(), run_child)
     runner.start()
     yield
     runner.stop()
@@ -60,7 +65,7 @@ def contenders(name):
         "plain PyTorch": (torch, contextlib.nullcontext),
         "PyTorch's anomaly mode": (torch, anomaly_mode),
         "PyTorch, --autograd-anomaly": (torch, detection),
-        "PyTorch, --autograd-replay": (torch, lambda: detection(light=True)),
+        "PyTorch, --autograd-replay": (torch, lambda: detection(FirstRunner)),
         "bundled engine": (autograd_core, contextlib.nullcontext),
         "bundled engine, --autograd-anomaly": (autograd_core, detection),
     }

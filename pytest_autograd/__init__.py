@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autograd_diagnosis.history.record import StepRecord as StepRecord
     from autograd_diagnosis.model.errors import AutogradError as AutogradError
     from autograd_diagnosis.model.finding import Finding as Finding
     from autograd_diagnosis.model.finding import Role as Role
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from autograd_diagnosis.model.kinds import Severity as Severity
     from autograd_diagnosis.trace.adapter import Adapter as Adapter
     from autograd_diagnosis.trace.check import Check as Check
-    from autograd_diagnosis.trace.check import Context as Context
     from autograd_diagnosis.trace.engine import Engine as Engine
     from autograd_diagnosis.trace.engine import Extras as Extras
     from autograd_diagnosis.trace.errors import EngineError as EngineError
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from autograd_diagnosis.trace.events import NodeRun as NodeRun
     from autograd_diagnosis.trace.events import OptimizerEvent as OptimizerEvent
     from autograd_diagnosis.trace.evidence import EvidenceCheck as EvidenceCheck
+    from autograd_diagnosis.trace.handler import Context as Context
+    from autograd_diagnosis.trace.levels import Level as Level
     from autograd_diagnosis.trace.ops import Op as Op
     from autograd_diagnosis.trace.tables import WeakTable as WeakTable
     from pytest_autograd.plugin.runtest import AutogradWarning as AutogradWarning
@@ -38,7 +40,10 @@ _NAMES_BY_MODULE = {
     "autograd_diagnosis.model.finding": "Finding Role Span",
     "autograd_diagnosis.model.kinds": "Kind Severity",
     "autograd_diagnosis.trace.adapter": "Adapter",
-    "autograd_diagnosis.trace.check": "Check Context",
+    "autograd_diagnosis.trace.check": "Check",
+    "autograd_diagnosis.trace.handler": "Context",
+    "autograd_diagnosis.trace.levels": "Level",
+    "autograd_diagnosis.history.record": "StepRecord",
     "autograd_diagnosis.trace.engine": "Engine Extras",
     "autograd_diagnosis.trace.errors": "EngineError Problem",
     "autograd_diagnosis.trace.events": (

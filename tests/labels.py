@@ -8,7 +8,6 @@ import ast
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_diagnosis.model.kinds import Kind, Severity
 from tests.case_files import CASES, SILENT_CASES, CaseFile
 from tests.project import span
 
@@ -62,11 +61,8 @@ LABELS += [label for file in PROGRAMS for label in function_labels(file)]
 
 
 def is_missed_by_replay(label):
-    """Of the warnings, replay is sure to find only weights that no optimizer holds."""
-    is_silent_kind = label.is_warning and Kind(label.kind).severity is Severity.WARNING
-    return label.test in MISSED_BY_REPLAY or (
-        is_silent_kind and label.kind != "untrained-parameter"
-    )
+    """Replay runs no gradcheck."""
+    return label.test in MISSED_BY_REPLAY or label.kind == "wrong-gradient"
 
 
 def write_programs(project, files, engine):

@@ -95,10 +95,11 @@ def test_an_adapter_that_was_written_against_the_release(project):
             is_inside = False
 
             def install(self):
-                self.earlier, observer.current = observer.current, self
+                self.earlier = observer.current, observer.training
+                observer.current = observer.training = self
 
             def uninstall(self):
-                observer.current = self.earlier
+                observer.current, observer.training = self.earlier
 
             def call(self, name, function, args, kwargs):
                 if self.is_inside or self.trace.thread.backward:

@@ -107,7 +107,7 @@ class GradScaler:
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients, and run the optimizer's step unless one of them is not finite."""
-        if observer.training is None:
+        if observer.training is None or not self._enabled:
             return self._step(optimizer, args, kwargs)
         return observer.training.scaled_step(
             self, optimizer, lambda: self._step(optimizer, args, kwargs)

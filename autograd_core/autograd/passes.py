@@ -142,7 +142,7 @@ def _observed(
     retain_graph: bool,
     accumulate: bool,
 ) -> Any:
-    tracer = observer.current
+    tracer = observer.training
     if tracer is None:
         return run()
     root_tensors, inputs = [*map(_as_tensor, roots)], [*map(_as_tensor, targets)]

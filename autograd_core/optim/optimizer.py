@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -55,28 +54,9 @@ def _observed(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def observed_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         self._has_stepped = True
-        hooks = observer.step_hooks
-        if hooks is None:
-            return traced_step(self, *args, **kwargs)
-        if args and callable(args[0]):
-            args = hooks.before_step(self, args[0], sys._getframe()), *args[1:]
-        elif closure := hooks.before_step(self, kwargs.get("closure"), sys._getframe()):
-            kwargs["closure"] = closure
-        result = traced_step(self, *args, **kwargs)
-        hooks.after_step(self, sys._getframe())
-        return result
-
-    def traced_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        tracer = observer.training
-        if tracer is None:
+        if observer.training is None:
             return step(self, *args, **kwargs)
-        # Some optimizers are given the model, which is callable too.
-        if args and callable(args[0]) and not hasattr(args[0], "parameters"):
-            return tracer.step(self, lambda first: step(self, first, *args[1:], **kwargs), args[0])
-        if kwargs.get("closure") is not None:
-            given = kwargs.pop("closure")
-            return tracer.step(self, lambda each: step(self, *args, closure=each, **kwargs), given)
-        return tracer.step(self, lambda _: step(self, *args, **kwargs), None)
+        return observer.training.step(self, functools.partial(step, self), *args, **kwargs)
 
     return observed_step
 

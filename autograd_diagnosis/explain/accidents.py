@@ -13,10 +13,10 @@ from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.actors import Actor, actor_at
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Assignment, Call, OptimizerEvent
 from autograd_diagnosis.trace.graph import nodes_behind
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.tables import WeakTable, now
 
 MAX_NODES = 8  # So many may lie between a parameter and the tensor that a module stores for it.
@@ -52,7 +52,7 @@ class PlainAttributes(WeakTable[dict[str, Site]]):
     """For each module, where its containers and its unregistered tensors were set."""
 
 
-class Accidents(Check):
+class Accidents(Recorder):
     """Notes how models are put together, to tell later why a weight was left out."""
 
     def __init__(self, context: Context) -> None:

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+from autograd_diagnosis.history.clues import Account, Clues, Reading, Term
 from autograd_diagnosis.history.onset import GROWTH, RANGE, WINDOW, Onset, find_onset
-from autograd_diagnosis.history.timeline import Sample
-from autograd_diagnosis.history.vitals import JUMP, Account, Reading, Term, Vitals
+from autograd_diagnosis.history.timeline import JUMP, Sample
 from autograd_diagnosis.source.spans import Spans
+from autograd_diagnosis.trace.collector import Collector
 
 _RATE_RISE = 2.0
 _RATE_WINDOW = 50  # A new rate may take this many samples to push a norm out of its range.
@@ -17,18 +18,19 @@ _LOWER_THE_RATE = (
 )
 
 
-def explain_onset(vitals: Vitals, spans: Spans) -> Account:
+def explain_onset(collector: Collector) -> Account:
     """Return an empty account where the run had not been diverging."""
-    if vitals.recalled is not None:
-        return vitals.recalled
+    clues, timelines, spans = collector.clues, collector.history.timelines, collector.spans
+    if clues.recalled is not None:
+        return clues.recalled
     found = [
         (onset, samples)
-        for timeline in vitals.timelines
-        if (onset := _lasting_onset(vitals, samples := timeline.samples))
+        for timeline in timelines
+        if (onset := _lasting_onset(clues, samples := timeline.samples))
     ]
     if not found:
         # A loop that updates its weights by hand has losses, but no steps.
-        has_risen = not vitals.timelines and _has_risen([_total(r) for r in _readings(vitals)])
+        has_risen = not timelines and _has_risen([_total(r) for r in _readings(clues)])
         return Account(help=_LOWER_THE_RATE if has_risen else "")
     onset, samples = min(found, key=lambda each: each[0].step)
     first = f", first in `{onset.parameter}`" if onset.parameter else ""
@@ -37,22 +39,22 @@ def explain_onset(vitals: Vitals, spans: Spans) -> Account:
         f"their norm went from about {onset.usual:.3g} to {onset.peak:.3g}"
     )
     change = (
-        _outlier(vitals, onset)
+        _outlier(clues, onset)
         or _rate(samples, onset)
-        or _term(vitals, onset, spans)
+        or _term(clues, onset, spans)
         or _no_change(samples, onset)
     )
     return Account((began, *change.notes), change.help)
 
 
-def _lasting_onset(vitals: Vitals, samples: Sequence[Sample]) -> Onset | None:
+def _lasting_onset(clues: Clues, samples: Sequence[Sample]) -> Onset | None:
     """Return the onset of a growth that has lasted until the latest step."""
     finite = [(each, each.norm.high) for each in samples if each.norm and each.norm.is_finite]
     onset = find_onset(samples)
     if onset is None or finite[-1][1] <= RANGE * onset.usual:
         return None
     # In a long run, a norm drifts and is noisy. Then a jump with no way back dates it better.
-    for jump in vitals.jumps:
+    for jump in clues.jumps:
         at = next((i for i, (each, _) in enumerate(finite) if each.first == jump.step), 0)
         if at and jump.step >= onset.step:
             usual = statistics.median(norm for _, norm in finite[max(at - WINDOW, 0) : at])
@@ -63,8 +65,8 @@ def _lasting_onset(vitals: Vitals, samples: Sequence[Sample]) -> Onset | None:
     return onset if finite[-1][1] > GROWTH * onset.usual else None
 
 
-def _outlier(vitals: Vitals, onset: Onset) -> Account | None:
-    outlier = next((each.outlier for each in vitals.jumps if each.step == onset.step), "")
+def _outlier(clues: Clues, onset: Onset) -> Account | None:
+    outlier = next((each.outlier for each in clues.jumps if each.step == onset.step), "")
     if not outlier:
         return None
     return Account(
@@ -89,9 +91,9 @@ def _rate(samples: Sequence[Sample], onset: Onset) -> Account | None:
     )
 
 
-def _term(vitals: Vitals, onset: Onset, spans: Spans) -> Account | None:
+def _term(clues: Clues, onset: Onset, spans: Spans) -> Account | None:
     """Find a term that the steps drive towards -inf, or one that has overtaken the others."""
-    readings = _readings(vitals)
+    readings = _readings(clues)
     if not readings:
         return None
     calm = next((each for each in reversed(readings) if each.step < onset.step), readings[0])
@@ -141,8 +143,8 @@ def _has_risen(losses: Sequence[float]) -> bool:
     return losses[-1] > JUMP * size and min(losses) > -JUMP * size
 
 
-def _readings(vitals: Vitals) -> list[Reading]:
-    readings = [each for each in (vitals.first_reading, *vitals.readings) if each is not None]
+def _readings(clues: Clues) -> list[Reading]:
+    readings = [each for each in (clues.first_reading, *clues.readings) if each is not None]
     return [each for each in readings if math.isfinite(_total(each))]
 
 

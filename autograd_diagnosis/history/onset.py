@@ -57,7 +57,7 @@ def _first_to_leave(rise: Sequence[Sample], calm: slice) -> str:
     """Of the parameters that leave their ranges in the same step, take the one that jumps most."""
     departures = []
     for name in rise[-1].norms:
-        norms = [each.norms[name].high if name in each.norms else 0.0 for each in rise]
+        norms = [each.norms.get(name, 0.0) for each in rise]
         usual = statistics.median(norms[calm])
         if usual > 0 and (start := _departure(norms, usual)) < len(norms):
             departures.append((start, -norms[start] / usual, name))

@@ -13,6 +13,7 @@ import msgspec
 from autograd_diagnosis.model.finding import Finding, Frame, Role
 from autograd_diagnosis.model.graph import Graph
 from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output.files import Format, write_json
 from autograd_diagnosis.source.paths import relative_path
 
@@ -30,6 +31,7 @@ class Report(msgspec.Struct):
     """What a report holds. A new field needs a default, so that older files still open."""
 
     findings: list[Finding]
+    runs: list[RunSummary] = []
 
 
 T = TypeVar("T")

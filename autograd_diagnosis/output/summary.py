@@ -5,6 +5,7 @@ from pathlib import Path
 
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import text
 
 
@@ -18,15 +19,32 @@ def cause_line(group: Sequence[Finding], root: Path) -> str:
     )
 
 
-def closing_line(findings: Iterable[Finding], passes: int, processes: int = 1) -> str:
+def closing_line(
+    findings: Iterable[Finding], runs: Sequence[RunSummary], processes: int = 1
+) -> str:
     """Return words such as "no findings in 7 backward passes, 2 processes"."""
     severities = [group[0].severity for group in by_cause(findings)]
     counts = [_count(severities.count(each), each) for each in Severity if each in severities]
     found = " and ".join(counts) or "no findings"
+    passes, traced = sum(run.passes for run in runs), sum(run.traced_passes for run in runs)
     if not passes:
         return f"{found}; no backward pass ran, so no gradient was checked"
     watched = f"{passes} backward pass{'es' * (passes != 1)}"
+    if traced < passes:
+        watched += (
+            f", of which {traced or 'none'} {'was' if traced <= 1 else 'were'} traced op by op"
+        )
     return f"{found} in {watched}{f', {processes} processes' if processes > 1 else ''}"
+
+
+def replay_words(watched: int, traced: int) -> str:
+    """Return the end of the closing line under `--autograd-replay`."""
+    tests = _count(watched, "test")
+    return f"replay watched {tests} lightly, and ran {traced or 'none'} again under the full trace"
+
+
+def unwatched_in(runs: Iterable[RunSummary]) -> list[str]:
+    return list(dict.fromkeys(sentence for run in runs for sentence in run.unwatched))
 
 
 def _count(number: int, noun: str) -> str:

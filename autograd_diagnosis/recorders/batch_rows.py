@@ -1,49 +1,36 @@
 """Says which row of which batch a non-finite value began in."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, OptimizerEvent
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.outliers import row_in_words
-from autograd_diagnosis.trace.tables import WeakTable
+from autograd_diagnosis.trace.tables import Batch
 
 _MAX_SITES = 200_000
 
 
-class Batch(NamedTuple):
-    """The batch that a tensor was computed from."""
-
-    rows: int
-    indices: Sequence[int] = ()  # Those of its rows in the data set, where they are known.
-    is_loaded: bool = False  # A loader gave it. Otherwise it is merely data that met a weight.
-
-
-class BatchTensors(WeakTable[Batch]):
-    """The tensors that come from a batch. Whoever watches the loaders enters theirs."""
-
-
-class BatchRows(Check):
+class BatchRows(Recorder):
     """Follows batches through the ops. It runs only in the steps that `--rewind` traces."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._batches = self.state.table(BatchTensors)
+        self._batches = self.state.batches
         self._by_site: dict[Site, Batch | None] = {}
         self._latest: Batch | None = None
 
     def after_op(self, call: Call) -> None:
         batches = [batch for each in call.operands if (batch := self._batches.find(each))]
-        batch = next((each for each in batches if each.is_loaded), batches[0] if batches else None)
+        batch = max(batches, key=lambda each: each.is_loaded, default=None)
         if batch is None and call.records:
             batch = self._data_among(call.operands)
         if batch is not None:
             self._latest = batch
             for result in call.results:
                 if not self.state.extras.is_parameter(result):
-                    self._batches.put(result, batch)
+                    self._batches.put(result, batch._replace(loaded_at=0))
         if len(self._by_site) >= _MAX_SITES:
             self._by_site.clear()
         if batch is not None or _are_data(call.operands):

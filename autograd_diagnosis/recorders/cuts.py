@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Node, Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call, NodeRun, tensors_in
 from autograd_diagnosis.trace.graph import parents_of
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable, now
 
@@ -59,7 +59,7 @@ class MarkedTensors(WeakTable[Marks]):
     """The marks of tensors without a graph. They outlive a test, as a fixture's tensors do."""
 
 
-class Cuts(Check):
+class Cuts(Recorder):
     """Knows which cuts lie behind a tensor. It reports nothing itself."""
 
     def __init__(self, context: Context) -> None:

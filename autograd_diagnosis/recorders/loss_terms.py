@@ -3,13 +3,13 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from autograd_diagnosis.history.vitals import Reading, Term
+from autograd_diagnosis.history.clues import Reading, Term
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.actors import Actor
-from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, Call
 from autograd_diagnosis.trace.graph import record_of
+from autograd_diagnosis.trace.handler import Recorder
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import NodeRecord
 
@@ -24,7 +24,7 @@ class _Part(NamedTuple):
     factor: float
 
 
-class LossTerms(Check):
+class LossTerms(Recorder):
     """Keeps the parts of each sum of scalars on its node, and reads those of the loss."""
 
     def wants(self, op: Op) -> bool:
@@ -61,7 +61,7 @@ class LossTerms(Check):
             key = site.key
             earlier = terms[key].value if key in terms else 0.0
             terms[key] = Term(Site(site.op, site.stack), earlier + factor * value.item())
-        self.collector.vitals.add_reading(Reading(self.collector.step_count + 1, terms))
+        self.collector.clues.add_reading(Reading(self.collector.step_count + 1, terms))
 
     def _parts(self, call: Call, operand: Tensor) -> list[_Part]:
         """A constant is no term. An operand that the op has overwritten has lost its value."""

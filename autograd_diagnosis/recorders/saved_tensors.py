@@ -9,10 +9,10 @@ import numpy as np
 
 from autograd_diagnosis.recorders import reads
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.checksum import checksum, memory_order
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, Call
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
 
 MAX_WRITES = 4  # Of one saved tensor.
@@ -72,7 +72,7 @@ class NeedsByStorage(WeakTable[Needs]):
     """It outlives a test, as a fixture's graph does."""
 
 
-class SavedTensors(Check):
+class SavedTensors(Recorder):
     """Knows what each node has saved, and who has written to that since."""
 
     def __init__(self, context: Context) -> None:

@@ -3,9 +3,9 @@
 from autograd_diagnosis.source.flow import Fate, fate
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, locate
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.tables import WeakTable, now
 
 
@@ -13,7 +13,7 @@ class Use:
     """How one parameter has lately been used."""
 
     def __init__(self) -> None:
-        self.watchers: set[Check] = set()
+        self.watchers: set[object] = set()
         self.site: Site | None = None
         self.has_graph = False
         self.time = 0
@@ -22,7 +22,7 @@ class Use:
         self.last_write: Site | None = None  # It leaves out an optimizer's step.
 
 
-class Uses(Check):
+class Uses(Recorder):
     """Watches the parameters that it is asked to. It reports nothing itself."""
 
     def __init__(self, context: Context) -> None:
@@ -30,12 +30,12 @@ class Uses(Check):
         self._watched: WeakTable[Use] = WeakTable()
         self._pure_calls: dict[tuple[int, ...], Site] = {}
 
-    def watch(self, tensor: Tensor, watcher: Check) -> Use:
+    def watch(self, tensor: Tensor, watcher: object) -> Use:
         use = self._watched.find(tensor) or self._watched.put(tensor, Use())
         use.watchers.add(watcher)
         return use
 
-    def unwatch(self, tensor: Tensor, watcher: Check) -> None:
+    def unwatch(self, tensor: Tensor, watcher: object) -> None:
         if (use := self._watched.find(tensor)) is not None:
             use.watchers.discard(watcher)
             if not use.watchers:

@@ -1,19 +1,22 @@
 """The base of an engine's adapter: it turns the engine's events on and off."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.statements import FailingStatements
 from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace import errors
-from autograd_diagnosis.trace.check import Check, Context, Dispatch
+from autograd_diagnosis.trace.batches import Loaders
 from autograd_diagnosis.trace.collector import Collector
+from autograd_diagnosis.trace.dispatch import Dispatch
 from autograd_diagnosis.trace.engine import Engine, Extras
 from autograd_diagnosis.trace.events import Failure
+from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
+from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.passes import Passes
+from autograd_diagnosis.trace.policy import Policy
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.steps import Optimizers
 from autograd_diagnosis.trace.trace import Trace
@@ -29,13 +32,15 @@ class Adapter(ABC):
 
     def __init__(self, engine: Engine, extras: Extras | None = None) -> None:
         self.state = TraceState(engine, extras or Extras())
-        self._idle = Dispatch(Context(self.state, Collector(Spans(Path(), UserCode()))), [])
+        idle = Context(self.state, Collector(Spans(Path(), UserCode())))
+        self._idle = Dispatch(idle, (), Level.PASSES, Policy())
         self.trace = Trace(self.state, self._idle, self.classify)
         self.passes = Passes(self.trace)
         self.optimizers = Optimizers(self.trace)
+        self.loaders = Loaders(self.trace)
         self.is_active = False  # While this is false, whatever is installed only passes calls on.
+        self.level = Level.PASSES  # The highest that any of the runs needs.
         self._runs: list[Dispatch] = []
-        self._is_counting = False
 
     @abstractmethod
     def install(self) -> None:
@@ -43,59 +48,75 @@ class Adapter(ABC):
 
     @abstractmethod
     def uninstall(self) -> None:
-        """Undo all that `install` did."""
+        """Undo all that `install` and `level_changed` did."""
 
-    def install_counter(self) -> None:
-        """Install only enough to hand each backward pass to `untraced_backward`."""
-        self.install()
+    def level_changed(self) -> None:  # noqa: B027
+        """Override this to report only what `self.level` needs. The trace drops the rest anyway."""
+
+    def watch_for_replay(self) -> bool:
+        """Until `uninstall`, set `collector.is_suspect` at a write that only ops would show.
+
+        Return False where the engine cannot. Replay then traces every op of a test's first run.
+        """
+        return False
 
     def classify(self, error: BaseException) -> errors.EngineError:
         """Say what one of the engine's errors is about."""
         return errors.classify(error)
 
     def start(
-        self, collector: Collector, checks: Iterable[type[Check]] = (), outermost: bool = False
+        self,
+        collector: Collector,
+        checks: Iterable[type[EventHandler]] = (),
+        level: Level = Level.OPS,
+        policy: Policy | None = None,
+        outermost: bool = False,
+        recorders: Iterable[Recorder] = (),
     ) -> None:
-        dispatch = Dispatch(Context(self.state, collector), checks)
-        self._runs.insert(0 if outermost else len(self._runs), dispatch)
-        self.trace.switch_to(self._runs[-1])
+        """`recorders` are made already, unlike `checks`. Their level must be below that of ops."""
+        context = Context(self.state, collector)
+        context.handlers = {type(each): each for each in recorders}
+        run = Dispatch(context, list(checks), level, policy or Policy())
+        self._runs.insert(0 if outermost else len(self._runs), run)
         if len(self._runs) == 1:
-            self._is_counting = collector.backward_count + 1 < collector.settings.from_backward
-            if self._is_counting:
-                self.install_counter()
-            else:
-                self.install()
-            self.state.first_sequence_nr = self.trace.engine.next_sequence_nr()
-        self.is_active = not self._is_counting
+            self.trace.switch_to(run)
+            self.install()
+        self._runs_changed()
+        self.is_active = True
 
-    def untraced_backward(self, run: Callable[[], Any]) -> Any:
-        """Count a pass, and start to trace after the last one that is to be left out."""
-        if not self._is_counting:
-            return run()
-        self._is_counting = False  # The passes that this one runs in turn do not count.
-        try:
-            return run()
-        finally:
-            collector = self.trace.collector
-            collector.backward_count += 1
-            self._is_counting = collector.backward_count + 1 < collector.settings.from_backward
-            if not self._is_counting:
-                self.uninstall()
-                self.install()
-                self.is_active = True
+    def set_level(
+        self, collector: Collector, level: Level, checks: Iterable[type[EventHandler]] | None = None
+    ) -> None:
+        """Change the level of a run, and perhaps its checks. Those that need ops start afresh."""
+        for position, run in enumerate(self._runs):
+            if run.collector is collector:
+                kinds = run.context.kinds if checks is None else list(checks)
+                self._runs[position] = Dispatch(run.context, kinds, level, run.policy)
+        self._runs_changed()
 
     def program_failed(self, error: BaseException) -> None:
         trace = self.trace
         failure = Failure(self.classify(error), FailingStatements(trace.collector.spans, error))
         trace.guarded(trace.emit, "program_failed", failure)
 
-    def conclude(self) -> None:
-        """The program has ended, so what is pending is real."""
-        self.trace.guarded(self.trace.emit, "program_ended")
+    def conclude(self, lowest: Level = Level.PASSES) -> None:
+        """Have the checks that need `lowest`, or a higher level, report what they deferred."""
+        for handler in self.trace.dispatch.handlers:
+            if handler.level >= lowest:
+                self.trace.guarded(handler.program_ended)
 
     def stop(self, collector: Collector) -> None:
         self._runs = [each for each in self._runs if each.collector is not collector]
-        self.trace.switch_to(self._runs[-1] if self._runs else self._idle)
+        self._runs_changed()
         if not self._runs:
-            self.is_active = self._is_counting = False
+            self.is_active = False
             self.uninstall()
+
+    def _runs_changed(self) -> None:
+        level = max((each.level for each in self._runs), default=Level.PASSES)
+        if level is Level.OPS and self.level is not Level.OPS:
+            self.state.first_sequence_nr = self.trace.engine.next_sequence_nr()
+        self.level = level
+        self.trace.switch_to(self._runs[-1] if self._runs else self._idle)
+        self.trace.traces_ops = level is Level.OPS
+        self.level_changed()

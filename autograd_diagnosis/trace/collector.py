@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from autograd_diagnosis.debugger.kept_locals import KeptLocals
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.history.timeline import History
-from autograd_diagnosis.history.vitals import Vitals
+from autograd_diagnosis.history.clues import Clues
+from autograd_diagnosis.history.history import History
 from autograd_diagnosis.model.errors import error_text, is_from_signal_handler, wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind, Severity
@@ -63,12 +63,6 @@ class Listener:
     def backward_started(self) -> None:
         """An outermost backward pass begins."""
 
-    def step_ended(self) -> None:
-        """The trace is done with an optimizer's step, and may be stopped."""
-
-    def compiled_call(self) -> None:
-        """Compiled code is about to run. It runs eagerly, unless the trace is stopped now."""
-
 
 class Collector:
     """The findings of one test, script or block, and what there is to say beside them."""
@@ -82,15 +76,18 @@ class Collector:
         self.kept_locals = KeptLocals(spans.is_user_code) if self.settings.keep_locals else None
         self.has_news = False  # `announce` has something to do.
         self.warnings: list[str] = []  # These are about the detection itself.
-        self.remarks: dict[str, None] = {}  # What could not be seen, for the closing summary.
-        self.histories: list[History] = []  # One for each engine that took a step, if asked for.
-        self.vitals = Vitals()
+        self.remarks: dict[str, None] = {}  # Other things to say at the end.
+        self.unwatched: dict[str, None] = {}  # A sentence for each thing that was not checked.
+        self.history = History()
+        self.clues = Clues()
         self.backward_count = 0
         self.step_count = 0
+        self.traced_passes = 0
+        self.traced_steps = 0
         self.has_optimizer = False
         self.saw_non_finite = False  # In a loss or a gradient, whether or not it did harm.
-        self.is_suspect = False  # A light watch saw what only the full trace can judge.
-        self.failed_nodes: dict[int, Site] = {}  # A light watch keeps these, by the error's id.
+        self.is_suspect = False  # Replay's first run saw what only the full trace can judge.
+        self.failed_nodes: dict[int, Site] = {}  # Replay keeps these, by the error's id.
         self.last_explained: Diagnosis | None = None  # Unless a later pass has succeeded.
         self._by_cause: dict[object, Diagnosis] = {}
         self._tolerated: set[object] = set()
@@ -114,9 +111,7 @@ class Collector:
         if finding.kind.severity is Severity.WARNING:
             finding = replace(finding, severity=Severity.WARNING)
         earlier = self._by_cause.get(finding.identity)
-        if earlier is not None and (
-            earlier.finding.severity is Severity.ERROR or finding.severity is Severity.WARNING
-        ):
+        if earlier is not None and _rank(earlier.finding, earlier) >= _rank(finding, diagnosis):
             return
         if not self._tolerates(finding):
             diagnosis.finding = self.listener.revise(finding)
@@ -191,6 +186,10 @@ class Collector:
         if finding.kind in ignored or finding.kind in self.settings.allowed:
             self._tolerated.add(finding.identity)
         return finding.identity in self._tolerated
+
+
+def _rank(finding: Finding, diagnosis: Diagnosis) -> tuple[bool, bool]:
+    return finding.severity is Severity.ERROR, not diagnosis.is_fallback
 
 
 def _identity(error: BaseException) -> tuple[int, type, str]:

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
+from autograd_diagnosis.trace.ranks import Ranks
 from autograd_diagnosis.trace.tables import NodeRecord
 from autograd_diagnosis.trace.workspace import Workspace
 
@@ -108,6 +109,14 @@ class Extras:
         The array was given to the engine to make the tensor, or else was made from the tensor.
         """
         return lambda: True
+
+    def loss_scale(self, scaler: Any) -> Any:
+        """Return a loss scaler's scale unread, so that `measure` can read it with the rest."""
+        return getattr(scaler, "_scale", None)
+
+    def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
+        """Return the processes that train `models` together, or None if this one is alone."""
+        return None
 
     def measure(
         self, gradients: Sequence[Tensor | None], scalars: Sequence[Any]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from autograd_diagnosis.history.record import PassRecord, StepRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.statements import FailingStatements
 from autograd_diagnosis.trace.actors import Actor, actor_at
@@ -120,7 +121,57 @@ class Clearing(Event):
     frame: FrameType | None
     leaves: list[LeafRecord]
     optimizer: Any = None  # Set where this is an optimizer's `zero_grad`.
+    # The passes whose last gradients this clears before any step has applied them.
+    discarded_passes: list[PassRecord] = field(default_factory=list)
     name = "zero_grad"
+
+
+@dataclass(eq=False)
+class Clipping(Event):
+    """Gradients have been clipped, by norm or by value."""
+
+    sites: SiteRecorder
+    frame: FrameType | None
+    parameters: list[Tensor]
+    limit: float
+    total_norm: Tensor | None  # That from before the clip. A clip by value has none.
+    name = "clip"
+
+
+@dataclass(eq=False)
+class SchedulerEvent(Event):
+    """A learning rate scheduler has taken a step."""
+
+    sites: SiteRecorder
+    frame: FrameType | None
+    scheduler: Any
+    name = "step"
+
+
+@dataclass(eq=False)
+class Fetch(Event):
+    """The program takes a batch from a data loader."""
+
+    sites: SiteRecorder
+    frame: FrameType | None
+    dataset: Any
+    sampler: Any
+    batch: Any = None
+    indices: Sequence[int] = ()  # Those of its rows in the data set, where they are known.
+    name = "next"
+
+
+@dataclass(eq=False)
+class ModuleCall(Event):
+    """The program calls a module from outside any module."""
+
+    sites: SiteRecorder
+    frame: FrameType | None
+    module: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any = None
+    name = "forward"
 
 
 @dataclass(eq=False)
@@ -132,9 +183,14 @@ class OptimizerEvent(Event):
     optimizer: Any
     parameters: list[tuple[Tensor, LeafRecord]]
     identity: int  # Unlike its `id`, this is never that of another optimizer.
-    number: int = 0  # Steps count from 1, over all optimizers.
+    record: StepRecord  # It is filled for `before_step`, `after_step` and `step_skipped`.
     scaler: Any = None  # The loss scaler that took the step or skipped it.
     name = "step"
+
+    @property
+    def number(self) -> int:
+        """Steps count from 1, over all optimizers."""
+        return self.record.number
 
 
 @dataclass(eq=False)
@@ -186,6 +242,7 @@ class Backward:
     retains: bool
     accumulates: bool
     outer: "Backward | None"
+    record: PassRecord | None = None  # An outermost pass that accumulates has one.
     leaves: list[Tensor] = field(default_factory=list)  # Those whose `.grad` it adds to.
     running: dict[Node, NodeRun] = field(default_factory=dict)
     # By thread, the last hook to start and the forward op that it was registered for.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.events import OptimizerEvent
+from autograd_diagnosis.trace.handler import Context
 
 MIN_STEPS = 3
 LONG_RUN = 100  # A warning that has held for this many steps is shown at once.
@@ -59,6 +60,15 @@ class EvidenceCheck(Check):
         for suspicion in self._suspicions.pop(scope, {}).values():
             self._drop(suspicion)
 
+    def supported_steps(self) -> int:
+        """Return how many steps support the strongest suspicion that still holds."""
+        scopes = list(self._suspicions.values())
+        return max((each.steps for scope in scopes for each in list(scope.values())), default=0)
+
+    def refute_all(self) -> None:
+        for scope in list(self._suspicions):
+            self.refute(scope)
+
     def program_ended(self) -> None:
         for suspicions in list(self._suspicions.values()):
             for suspicion in list(suspicions.values()):
@@ -96,6 +106,10 @@ def weights(count: int, singular: str = "", plural: str = "") -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    """Return words such as "head.weight and 3 more"."""
-    first = next((name for name in names if name), "a weight")
-    return first if len(names) <= 1 else f"{first} and {len(names) - 1} more"
+    """Return words such as "`weight` and `bias`", or "`head.weight` and 3 more"."""
+    known = [f"`{name}`" for name in names if name]
+    if not known:
+        return "a weight" if len(names) <= 1 else f"{len(names)} weights"
+    if len(names) == len(known) <= 2:
+        return " and ".join(known)
+    return f"{known[0]} and {len(names) - 1} more"

@@ -22,7 +22,7 @@ class ModuleTree:
     def label(self, module: Any, outermost: Any) -> str:
         """Return a running module's path and class, as "trunk.2: Dropout"."""
         if id(outermost) not in self._searched:
-            self._search(outermost)
+            self.search(outermost)
         # A module is named now, as it may be gone by the time of a finding.
         label = f"{self.path(module)}: {type(module).__name__}".removeprefix(": ")
         return self.labels.put(module, label)
@@ -49,7 +49,7 @@ class ModuleTree:
             seen.add(id(member))
         return found
 
-    def _search(self, root: Any) -> None:
+    def search(self, root: Any) -> None:
         """Learn of a model that was built out of sight, or copied."""
         self._searched.put(root, True)
         for _, module in root.named_modules():

@@ -1,17 +1,18 @@
 """Looks for a row that stands out from its batch. This runs only where a gradient has jumped."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from autograd_diagnosis.source.sites import live_frames, variables_of
+from autograd_diagnosis.trace.containers import tensors_of
 from autograd_diagnosis.trace.engine import Engine, Tensor
+from autograd_diagnosis.trace.state import TraceState
 
 FACTOR = 20.0  # An outlier's largest value is this many times that of the median row.
 _MAX_ROWS_OF_A_VARIABLE = 2048  # A longer variable is the data set, rather than a batch of it.
-_MAX_ITEMS = 64
 _NAMES_IN_LIBRARIES = ("batch", "batch_samples")  # Lightning's and the Trainer's.
 
 
@@ -28,7 +29,21 @@ def row_in_words(row: int, name: str, indices: Sequence[int]) -> str:
     return f"row {row} of {name}{index}"
 
 
-def find_outlier(engine: Engine, candidates: Iterable[Candidate]) -> str:
+def outlier_of_step(state: TraceState, is_user_code: Callable[[str], bool], since: int) -> str:
+    """Describe the row that stands out from a step's batch, or return "" if none does.
+
+    Of the batches that loaders gave, those from after the time `since` count.
+    """
+    loaded = [
+        Candidate("the batch", tensor, batch.indices)
+        for tensor, batch in state.batches.pairs()
+        if batch.loaded_at > since
+    ]
+    in_variables = _batches_in_variables(state.engine, is_user_code)
+    return _find_outlier(state.engine, loaded) or _find_outlier(state.engine, in_variables)
+
+
+def _find_outlier(engine: Engine, candidates: Iterable[Candidate]) -> str:
     """Describe the most extreme row among the smallest of the batches that have one."""
     found = []
     for name, tensor, indices in candidates:
@@ -48,7 +63,7 @@ def find_outlier(engine: Engine, candidates: Iterable[Candidate]) -> str:
     return min(found)[2] if found else ""
 
 
-def batches_in_variables(
+def _batches_in_variables(
     engine: Engine, is_user_code: Callable[[str], bool]
 ) -> Iterator[Candidate]:
     """A loop holds its batch in a variable while it steps, however it has got that batch."""
@@ -59,15 +74,6 @@ def batches_in_variables(
             continue
         for name, value in variables_of(frame).items():
             if is_users or name in _NAMES_IN_LIBRARIES:
-                for tensor in _tensors(value, engine.tensor_type):
+                for tensor in tensors_of(value, engine.tensor_type, depth=2):
                     if tensor.ndim and tensor.shape[0] <= _MAX_ROWS_OF_A_VARIABLE:
                         yield Candidate(f"`{name}`" if is_users else "the batch", tensor)
-
-
-def _tensors(value: Any, tensor_type: type, depth: int = 2) -> Iterator[Tensor]:
-    kind = type(value)  # Unlike `isinstance`, this wakes no lazy object of the user's.
-    if issubclass(kind, tensor_type):
-        yield value
-    elif depth and issubclass(kind, list | tuple | dict) and len(value) <= _MAX_ITEMS:
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item, tensor_type, depth - 1)

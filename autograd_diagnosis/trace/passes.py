@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autograd_diagnosis.history.record import PassRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.actors import Actor, acts_as
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.errors import Problem
 from autograd_diagnosis.trace.events import Backward, NodeRun
+from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.tables import Period, now
 from autograd_diagnosis.trace.trace import Trace
 
@@ -41,7 +43,9 @@ class Passes:
         """Run a pass. `function` reports its nodes; for `grad()` it returns a gradient an input."""
         trace, thread, collector = self._trace, self._thread, self._trace.collector
         outer = None if thread.backward is None or thread.backward.is_over else thread.backward
-        collector.backward_count += outer is None
+        if outer is None:
+            collector.backward_count += 1
+            collector.traced_passes += trace.dispatch.level is Level.OPS
         site = trace.sites.capture("backward" if accumulates else "grad", sys._getframe(1))
         backward = Backward(
             site,
@@ -54,6 +58,8 @@ class Passes:
             accumulates,
             outer,
         )
+        if outer is None and accumulates:
+            backward.record = PassRecord(site)
         trace.guarded(self._begin, backward)
         before = thread.run, thread.calls_backward
         try:
@@ -74,8 +80,8 @@ class Passes:
                 trace.state.period = Period(collector.step_count + 1)
                 if collector.kept_locals is not None:
                     collector.kept_locals.backward_ended()
-        if collector.has_news:
-            trace.announce()
+                trace.policy.backward_ended()
+        trace.announce()
         return result
 
     def node_started(self, backward: Backward, node: Node, grad_outputs: Any = None) -> None:
@@ -88,7 +94,7 @@ class Passes:
         thread.run = backward.running[node] = run
         if run.record is None:
             if engine.sequence_nr(node) < self._trace.state.first_sequence_nr:
-                self._trace.collector.remarks[OLDER_GRAPH] = None
+                self._trace.collector.unwatched[OLDER_GRAPH] = None
         elif engine.is_grad_enabled():
             backward.builds_graph = True
             run.first_sequence_nr = engine.next_sequence_nr()
@@ -133,15 +139,18 @@ class Passes:
             backward.hooks.pop(threading.get_ident(), None)
 
     def hook_started(self, hook: Callable[..., Any], forward: Site | None = None) -> None:
+        if (backward := self.running_pass()) is not None:
+            backward.hooks[threading.get_ident()] = hook, forward
+            backward.has_run_hooks = True
+
+    def running_pass(self) -> Backward | None:
+        """Call this from inside a pass. A device's thread may not have started any node yet."""
         backward = self._thread.backward
         if backward is None or backward.is_over:
-            # A device's thread runs the hooks of the root before it starts any node.
             backward = next(reversed(self._active), None)
-            if backward is None:
-                return
-            self._join(backward)
-        backward.hooks[threading.get_ident()] = hook, forward
-        backward.has_run_hooks = True
+            if backward is not None:
+                self._join(backward)
+        return backward
 
     def _join(self, backward: Backward) -> None:
         """Note that this thread works for a pass that another thread has begun."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from autograd_diagnosis.trace.engine import Engine, Extras, Tensor
 from autograd_diagnosis.trace.events import Backward, NodeRun, Region
 from autograd_diagnosis.trace.sites import SiteRecorder
-from autograd_diagnosis.trace.tables import LeafRecord, Period, StorageRecord, WeakTable
+from autograd_diagnosis.trace.tables import Batch, LeafRecord, Period, StorageRecord, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
 
 T = TypeVar("T")
@@ -26,6 +26,10 @@ class ThreadState(threading.local):
     in_function = False  # It is in the forward of a custom Function that joins the graph.
     is_muted = False  # It runs our own code, or an optimizer's, which counts as one op.
     step_depth = 0
+    steps_begun = 0
+    scaler: Any = None  # The loss scaler whose `step` it is in.
+    is_in_scheduler = False
+    is_in_module = False
     region: Region | None = None
 
 
@@ -40,6 +44,7 @@ class TraceState:
         self.storages: WeakTable[StorageRecord] = WeakTable()
         self.leaves: WeakTable[LeafRecord] = WeakTable()
         self.optimizers: WeakTable[int] = WeakTable()  # When each was first seen.
+        self.batches: WeakTable[Batch] = WeakTable()  # By the tensors that come from one.
         self.first_sequence_nr = 0  # Nodes with a lower number are from before detection began.
         self.period = Period(1)
         self._host = Workspace(engine.array)
@@ -65,6 +70,14 @@ class TraceState:
         if sure is None:
             return list(map(is_finite, tensors))
         return [is_sure or is_finite(each) for is_sure, each in zip(sure, tensors, strict=True)]
+
+    def are_all_zero(self, tensors: Sequence[Tensor]) -> list[bool]:
+        """This is `is_all_zero` for several tensors, and waits for their device only once."""
+        readable = [each for each in tensors if self.engine.storage(each) is not None]
+        space = self.workspace(readable)
+        has_values = space.read([(space.values(each) != 0).any() for each in readable])
+        zeros = {id(x) for x, has_some in zip(readable, has_values, strict=True) if not has_some}
+        return [id(each) in zeros for each in tensors]
 
     def workspace(self, tensors: Sequence[Tensor]) -> Workspace:
         """Return the place at which to work on the values of `tensors`."""

@@ -1,14 +1,17 @@
-"""Takes what optimizers do from an adapter, and turns it into events."""
+"""The one state machine for optimizer steps, their closures and loss scalers, at every level."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from types import FrameType
 from typing import Any
 
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.trace.actors import Actor, acts_as
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Call, OptimizerEvent
+from autograd_diagnosis.trace.events import Call, Clipping, OptimizerEvent, SchedulerEvent
+from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import Period, now
 from autograd_diagnosis.trace.trace import Trace
@@ -16,6 +19,7 @@ from autograd_diagnosis.trace.trace import Trace
 __tracebackhide__ = True
 
 Muting = Callable[[], AbstractContextManager[object]]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def parameters_of(optimizer: Any) -> list[Tensor]:
@@ -23,12 +27,13 @@ def parameters_of(optimizer: Any) -> list[Tensor]:
 
 
 class Optimizers:
-    """The optimizers of one engine."""
+    """Takes what optimizers, and the tools around them, do from an adapter."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
     def parameters_held(self, optimizer: Any) -> None:
+        """Report that an optimizer has been given a group of parameters."""
         self._trace.guarded(self._emit, "parameters_held", optimizer, sys._getframe(1))
 
     def clear_gradients(self, parameters: Iterable[Tensor], optimizer: Any = None) -> None:
@@ -36,30 +41,61 @@ class Optimizers:
         trace = self._trace
         trace.guarded(trace.clear_gradients, parameters, sys._getframe(1), optimizer)
 
-    def after_scaled_step(self, scaler: Any, optimizer: Any) -> None:
-        self._trace.guarded(self._emit, "after_scaled_step", optimizer, sys._getframe(1), scaler)
-        if self._trace.collector.has_news:
-            self._trace.announce()
+    def gradients_clipped(
+        self, parameters: list[Tensor], limit: float, total_norm: Tensor | None
+    ) -> None:
+        """Report a clip by norm, with the norm from before it, or else a clip by value."""
+        trace = self._trace
+        clipping = Clipping(trace.sites, sys._getframe(1), parameters, limit, total_norm)
+        trace.guarded(trace.emit, "gradients_clipped", clipping)
 
-    def step_held(self, optimizer: Any) -> None:
-        self._trace.guarded(self._emit, "step_held", optimizer, sys._getframe(1))
+    def scheduler_step(self, scheduler: Any, run: Callable[[], Any]) -> Any:
+        """Run a scheduler's `step`. Those that it calls in turn are not reported."""
+        trace, thread = self._trace, self._trace.thread
+        if thread.is_in_scheduler:
+            return run()
+        try:
+            thread.is_in_scheduler = True
+            result = run()
+        finally:
+            thread.is_in_scheduler = False
+        event = SchedulerEvent(trace.sites, sys._getframe(1), scheduler)
+        trace.guarded(trace.emit, "scheduler_stepped", event)
+        return result
 
     @acts_as(Actor.OPTIMIZER)
-    def step(self, optimizer: Any, run: Callable[[Any], Any], closure: Any) -> Any:
-        """Run a step as `run(closure)`. An adapter that cannot wrap it uses `Step` itself."""
+    def step(self, optimizer: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a step as `run(*args, **kwargs)`. An adapter that cannot wrap it uses `Step`."""
         step = Step(self._trace, optimizer, sys._getframe())
         succeeded = False
         try:
-            result = run(step.begin(closure))
+            args, kwargs = step.begin(args, kwargs)
+            result = run(*args, **kwargs)
             succeeded = True
         finally:
             step.end(succeeded)
         return result
 
+    def scaled_step(self, scaler: Any, optimizer: Any, run: Callable[[], Any]) -> Any:
+        """Run a loss scaler's `step`, which may skip that of the optimizer."""
+        trace, thread, frame = self._trace, self._trace.thread, sys._getframe(1)
+        steps_before = thread.steps_begun
+        try:
+            thread.scaler = scaler
+            result = run()
+        finally:
+            thread.scaler = None
+        if thread.steps_begun == steps_before:
+            Step(trace, optimizer, frame).skip(scaler)
+        trace.guarded(self._emit, "after_scaled_step", optimizer, frame, scaler)
+        trace.announce()
+        return result
+
+    def step_held(self, optimizer: Any) -> None:
+        self._trace.guarded(self._emit, "step_held", optimizer, sys._getframe(1))
+
     def _emit(self, name: str, optimizer: Any, frame: FrameType, scaler: Any = None) -> None:
-        event = _describe(self._trace, optimizer, frame)
-        event.scaler = scaler
-        self._trace.emit(name, event)
+        self._trace.emit(name, _describe(self._trace, optimizer, frame, scaler))
 
 
 class Step:
@@ -77,47 +113,72 @@ class Step:
         self._trace = trace
         self._optimizer = optimizer
         self._muting = muting
-        self._is_outermost = not trace.thread.step_depth
+        # A subclass's step may call its parent's, and a wrapper that of another optimizer.
+        self._is_outermost = not (trace.thread.step_depth or trace.thread.is_muted)
         self._was_muted = trace.thread.is_muted
         self._event: OptimizerEvent | None = None
         self._write: Call | None = None
         self._muted = ExitStack()
 
-    def begin(self, closure: Any) -> Any:
-        """Return the closure to give to the optimizer."""
-        self._trace.thread.step_depth += 1
-        if closure is None:
-            self._resume()
-            return None
-        return _Closure(self, closure)
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Take the step's arguments after `self`, and return those to give to the optimizer."""
+        trace = self._trace
+        trace.thread.step_depth += 1
+        trace.thread.steps_begun += 1
+        if self._is_outermost:
+            trace.policy.step_started(self._optimizer)
+        # Some optimizers are given the model, which is callable too.
+        if args and callable(args[0]) and not trace.state.extras.is_module(args[0]):
+            return (_Closure(self, args[0]), *args[1:]), kwargs
+        if callable(kwargs.get("closure")):
+            return args, {**kwargs, "closure": _Closure(self, kwargs["closure"])}
+        self._enter_optimizer(None)
+        return args, kwargs
 
     def end(self, succeeded: bool) -> None:
         trace = self._trace
         trace.thread.step_depth -= 1
-        self._suspend()
-        if self._is_outermost and succeeded:
-            trace.guarded(self._finish)
-            if trace.collector.has_news:
-                trace.announce()
-            trace.collector.listener.step_ended()
+        self._leave_optimizer()
+        if not (self._is_outermost and succeeded):
+            return
+        if self._event is None:  # The optimizer has not called what looked like a closure.
+            self._gradients_are_ready(None)
+        trace.guarded(self._finish)
+        trace.announce()
+        event, self._event = self._event, None
+        if event is not None:
+            trace.policy.step_ended(event)
+
+    def skip(self, scaler: Any) -> None:
+        """A loss scaler has found gradients that are not finite, and has left the step out."""
+        trace = self._trace
+        trace.policy.step_started(self._optimizer)
+        trace.guarded(self._emit_first, "step_skipped", scaler)
+        if self._event is not None:
+            trace.policy.step_due(self._event, None)
+            trace.policy.step_ended(self._event)
 
     @acts_as(Actor.USER)
-    def run_closure(self, closure: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._suspend()
-        result = closure(*args, **kwargs)
-        self._resume()
+    def run_closure(self, closure: Callable[[], Any]) -> Any:
+        self._leave_optimizer()
+        result = closure()
+        self._enter_optimizer(closure)
         return result
 
-    def _resume(self) -> None:
+    def _enter_optimizer(self, closure: Callable[[], Any] | None) -> None:
         """The optimizer's own code runs from here on."""
+        trace = self._trace
         if self._was_muted:
             return
-        self._trace.guarded(self._prepare)
+        if self._is_outermost:
+            self._gradients_are_ready(closure)
+        if trace.traces_ops:
+            trace.guarded(self._begin_write)
         if self._write is not None:
-            self._trace.thread.is_muted = True
+            trace.thread.is_muted = True
             self._muted.enter_context(self._muting())
 
-    def _suspend(self) -> None:
+    def _leave_optimizer(self) -> None:
         trace = self._trace
         write, self._write = self._write, None
         if write is not None:
@@ -125,13 +186,23 @@ class Step:
             self._muted.close()
             trace.guarded(trace.finish_call, write, None, trace.engine.next_sequence_nr())
 
-    def _prepare(self) -> None:
-        trace, optimizer = self._trace, self._optimizer
-        if self._is_outermost and self._event is None:
-            self._event = _describe(trace, optimizer, self.frame)
-            trace.emit("before_step", self._event)
+    def _gradients_are_ready(self, closure: Callable[[], Any] | None) -> None:
+        trace = self._trace
+        if self._event is None:
+            trace.guarded(self._emit_first, "before_step", trace.thread.scaler)
+        if self._event is not None:
+            trace.policy.step_due(self._event, closure)
+
+    def _emit_first(self, name: str, scaler: Any) -> None:
+        self._event = _describe(self._trace, self._optimizer, self.frame, scaler)
+        self._event.record.is_skipped = name == "step_skipped"
+        self._trace.emit(name, self._event)
+
+    def _begin_write(self) -> None:
+        trace = self._trace
         if self._counts_as_one_op():
-            pairs = [(x, grad) for x in parameters_of(optimizer) if (grad := x.grad) is not None]
+            parameters = parameters_of(self._optimizer)
+            pairs = [(each, grad) for each in parameters if (grad := each.grad) is not None]
             args = [parameter for parameter, _ in pairs], [gradient for _, gradient in pairs]
             tensor_type = trace.engine.tensor_type
             self._write = Call(
@@ -155,6 +226,7 @@ class Step:
         trace, collector = self._trace, self._trace.collector
         if self._event is not None:
             trace.emit("after_step", self._event)
+            collector.traced_steps += self._event.record.is_traced
         collector.step_count += 1
         trace.state.period = Period(collector.step_count + 1)
 
@@ -167,18 +239,18 @@ class _Closure:
         self._closure = closure
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._step.run_closure(self._closure, args, kwargs)
+        return self._step.run_closure(functools.partial(self._closure, *args, **kwargs))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._closure, name)
 
 
-def _describe(trace: Trace, optimizer: Any, frame: FrameType) -> OptimizerEvent:
+def _describe(trace: Trace, optimizer: Any, frame: FrameType, scaler: Any) -> OptimizerEvent:
     parameters = [(each, trace.state.leaf(each)) for each in parameters_of(optimizer)]
     for _, leaf in parameters:
         leaf.is_in_optimizer = True
     trace.collector.has_optimizer = True
-    number = trace.collector.step_count + 1
-    seen_optimizers = trace.state.optimizers
-    identity = seen_optimizers.find(optimizer) or seen_optimizers.put(optimizer, now())
-    return OptimizerEvent(trace.sites, frame, optimizer, parameters, identity, number)
+    record = StepRecord(trace.collector.step_count + 1, trace.dispatch.level is Level.OPS)
+    optimizers = trace.state.optimizers
+    identity = optimizers.find(optimizer) or optimizers.put(optimizer, now())
+    return OptimizerEvent(trace.sites, frame, optimizer, parameters, identity, record, scaler)

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from autograd_diagnosis.source.sites import Site
 
@@ -67,7 +67,7 @@ class LeafRecord:
     # Defaults on the class make a new record cheap.
     made: Site | None = None
     made_at = 0
-    is_in_optimizer = False  # An optimizer has it.
+    is_in_optimizer = False
     last_backward_with_gradient = 0  # The serial number of the last pass that gave it a gradient.
     written_at = 0
 
@@ -92,6 +92,15 @@ class StorageRecord:
     last_write: Site | None = None
     leaf: LeafRecord | None = None  # The leaf whose `.data` or `detach()` gave access to it.
     gradient_of: LeafRecord | None = None
+
+
+class Batch(NamedTuple):
+    """The batch that a tensor is a part of, or was computed from."""
+
+    rows: int
+    indices: Sequence[int] = ()  # Those of its rows in the data set, where they are known.
+    is_loaded: bool = False  # A loader gave it. Otherwise it is merely data that met a weight.
+    loaded_at: int = 0  # It is set for the loader's own tensors, not for what they lead to.
 
 
 class Period:

@@ -12,10 +12,17 @@ import numpy as np
 
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Dispatch
+from autograd_diagnosis.trace.dispatch import Dispatch
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf
 from autograd_diagnosis.trace.errors import EngineError, Problem
-from autograd_diagnosis.trace.events import Assignment, Call, Clearing, Region, tensors_in
+from autograd_diagnosis.trace.events import (
+    Assignment,
+    Call,
+    Clearing,
+    ModuleCall,
+    Region,
+    tensors_in,
+)
 from autograd_diagnosis.trace.ops import Op, Writes, op_named
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord, now
@@ -41,11 +48,13 @@ class Trace:
         self.thread = state.thread
         self.sites = state.sites
         self.classify = classify
+        self.traces_ops = False
         self.switch_to(dispatch)
 
     def switch_to(self, dispatch: Dispatch) -> None:
         self.dispatch = dispatch
         self.collector = dispatch.collector
+        self.policy = dispatch.policy
         self.sites.kept_locals = self.collector.kept_locals
 
     def op(
@@ -57,7 +66,7 @@ class Trace:
         opaque: bool = False,
     ) -> Any:
         """Run one outermost call on tensors. An `opaque` one may write any of its operands."""
-        if self.thread.is_muted:
+        if self.thread.is_muted or not self.traces_ops:
             return function(*args, **kwargs)
         engine = self.engine
         op = op_named(name, True) if opaque else op_named(name)
@@ -90,7 +99,7 @@ class Trace:
     ) -> Any:
         """Run a custom Function. The ops of its forward are reported on their own."""
         engine, thread = self.engine, self.thread
-        if thread.is_muted:
+        if thread.is_muted or not self.traces_ops:
             return function(*args, **kwargs)
         op = Op(f"{name}.apply", f"{name}.apply")
         call = Call(op, function, args, kwargs, engine.tensor_type, self.sites, sys._getframe(2))
@@ -113,6 +122,29 @@ class Trace:
         """Report that an attribute of a module is about to be set."""
         assignment = Assignment(self.sites, sys._getframe(1), module, name, value)
         self.guarded(self._note_assignment, assignment)
+
+    @property
+    def wants_module_calls(self) -> bool:
+        """Each call of each module pays for these, so an adapter reports them only if asked."""
+        return any(map(self.dispatch.listeners, ("module_called", "module_returned")))
+
+    def module_call(
+        self, module: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run a call of a module with `args` and `kwargs`, and return its result."""
+        thread = self.thread
+        is_in_backward = thread.backward is not None and not thread.backward.is_over
+        if thread.is_in_module or thread.is_muted or is_in_backward:
+            return run()
+        call = ModuleCall(self.sites, sys._getframe(1), module, args, kwargs)
+        self.guarded(self.emit, "module_called", call)
+        try:
+            thread.is_in_module = True
+            call.result = run()
+        finally:
+            thread.is_in_module = False
+            self.guarded(self.emit, "module_returned", call)
+        return call.result
 
     def checkpointed(self, function: Callable[..., Any], region: Region) -> Callable[..., Any]:
         """Wrap a checkpointed function, so that checks know which of its runs an op is in."""
@@ -161,7 +193,7 @@ class Trace:
 
     def announce(self) -> None:
         backward = self.thread.backward
-        if backward is None or backward.is_over:
+        if self.collector.has_news and (backward is None or backward.is_over):
             self.collector.announce()
 
     def begin_call(self, call: Call) -> None:
@@ -256,6 +288,11 @@ class Trace:
         if self.state.extras.is_module(value) or self.state.extras.is_parameter(value):
             self.sites.modules.link(assignment.module, assignment.attribute, value)
         self.emit("attribute_set", assignment)
+        if (
+            assignment.attribute == "training"
+            and vars(assignment.module).get("training", value) != value
+        ):
+            self.emit("mode_changed", assignment)
 
     def _note_writes(self, call: Call) -> None:
         engine, state, op = self.engine, self.state, call.op

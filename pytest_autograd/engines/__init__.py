@@ -6,7 +6,6 @@ from pytest_autograd.run.hooks import EngineSpec
 
 if TYPE_CHECKING:
     from autograd_diagnosis.trace.adapter import Adapter
-    from pytest_autograd.rerun.rewind.loop import Loop
 
 
 def _bundled() -> "Adapter":
@@ -22,26 +21,5 @@ def _pytorch() -> "Adapter":
     return TorchAdapter()
 
 
-def _pytorch_light() -> "Adapter":
-    from pytest_autograd.engines.pytorch.light import LightWatch
-
-    return LightWatch()
-
-
-def _bundled_loop() -> "Loop":
-    from pytest_autograd.engines.bundled_loop import BundledLoop
-
-    return BundledLoop()
-
-
-def _pytorch_loop() -> "Loop":
-    from pytest_autograd.engines.pytorch.loop import TorchLoop
-
-    return TorchLoop()
-
-
 def pytest_autograd_engines() -> list[EngineSpec]:
-    return [
-        EngineSpec("autograd_core", _bundled, None, _bundled_loop),
-        EngineSpec("torch", _pytorch, _pytorch_light, _pytorch_loop),
-    ]
+    return [EngineSpec("autograd_core", _bundled), EngineSpec("torch", _pytorch)]

@@ -10,17 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
-from autograd_diagnosis.history.encoding import decode_history
-from autograd_diagnosis.history.timeline import History
+from autograd_diagnosis.history.history import History, decode_history
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.files import cannot_write
 from autograd_diagnosis.output.github import annotations
 from autograd_diagnosis.output.report import Report, decode_finding
-from autograd_diagnosis.output.summary import cause_line, closing_line
+from autograd_diagnosis.output.summary import cause_line, closing_line, replay_words, unwatched_in
 from pytest_autograd.plugin.failures import SECTION
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
@@ -41,7 +42,8 @@ class Results:
         self._findings: dict[str, list[Finding]] = {}
         self._failures: list[tuple[pytest.TestReport, list[Finding]]] = []
         self._disproving: set[str] = set()  # These tests have run far enough to clear their entry.
-        self._passes: dict[str, int] = {}
+        self._runs: dict[str, RunSummary] = {}
+        self._replayed: set[str] = set()
         self._writes: dict[str, list[list[Any]]] = {}
         self._remarks: dict[str, None] = {}
         self._written: set[Path] = set()
@@ -53,6 +55,10 @@ class Results:
     def findings(self) -> list[Finding]:
         return [finding for test in sorted(self._findings) for finding in self._findings[test]]
 
+    @property
+    def runs(self) -> list[RunSummary]:
+        return [self._runs[test] for test in sorted(self._runs) if self._runs[test].passes]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = getattr(report, "autograd", None)
         if data is None:
@@ -61,8 +67,10 @@ class Results:
         if report.when == "setup":  # a test that is run again starts afresh
             self._findings.pop(test, None)
             self._disproving.discard(test)
-        self._passes[test] = data.get("passes", 0)
-        has_run = report.passed or hasattr(report, "wasxfail") or self._passes[test] > 0
+        self._runs[test] = replace(msgspec.convert(data["run"], RunSummary), rank=self._rank)
+        if data["is_replayed"]:
+            self._replayed.add(test)
+        has_run = report.passed or hasattr(report, "wasxfail") or self._runs[test].passes > 0
         if report.when == "call" and has_run:
             self._disproving.add(test)
         if findings := [decode_finding(each, self._root) for each in data["findings"]]:
@@ -89,14 +97,14 @@ class Results:
             if file is None:
                 continue
             try:
-                write(file, self.findings, self._root)
+                write(file, Report(self.findings, self.runs), self._root)
                 self._written.add(file)
             except OSError as error:
                 self._remarks[cannot_write(file, error)] = None
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
-    def _write_report(self, file: Path, findings: list[Finding], root: Path) -> None:
-        save_report(file, Report(findings), root, self._rank, self._world_size)
+    def _write_report(self, file: Path, report: Report, root: Path) -> None:
+        save_report(file, report, root, self._rank, self._world_size)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
@@ -106,8 +114,6 @@ class Results:
     @pytest.hookimpl(specname="pytest_terminal_summary")
     def pytest_terminal_summary_of_findings(self, terminalreporter: Any) -> None:
         terminal = terminalreporter
-        if self._passes and not self._findings:
-            terminal.write_line(f"autograd: {closing_line([], sum(self._passes.values()))}")
         if self._options.log_inplace:
             terminal.section("autograd: in-place writes")
             for line in list(self._write_log()) or ["none"]:
@@ -124,8 +130,13 @@ class Results:
                 terminal.write_line(line)
         if self._options.html in self._written:
             terminal.write_line(f"autograd: the page is {self._options.html}")
-        for remark in [*self._remarks, *self._store.problems]:
+        for remark in [*self._remarks, *unwatched_in(self._runs.values()), *self._store.problems]:
             terminal.write_line(f"autograd: {text.printable(remark)}", yellow=True)
+        if self._runs:
+            line = closing_line(self.findings, self.runs)
+            if self._options.replay:
+                line += f"; {replay_words(len(self._runs), len(self._replayed))}"
+            terminal.write_line(f"autograd: {line}")
 
     def _not_in_a_failure(self) -> list[Finding]:
         """Return a finding for each cause that no failure report has shown."""

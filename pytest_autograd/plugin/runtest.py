@@ -2,15 +2,16 @@
 
 import contextlib
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import pytest
 
 from autograd_diagnosis.debugger.frames import raised_in_forward_stack
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.history.encoding import encode_history
+from autograd_diagnosis.history.history import encode_history
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import text
@@ -18,14 +19,15 @@ from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector, Settings
 from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.plugin import failures, replay
+from pytest_autograd.plugin.first_run import FirstRun
 from pytest_autograd.plugin.marker import Marking, read_marker
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
+from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
 from pytest_autograd.standalone.child import run_child
@@ -47,13 +49,16 @@ class ItemRunner(Runner):
     subject = "test"
 
     def __init__(
-        self, item: pytest.Item, spans: Spans, settings: Settings, stops: Stops, light: bool
+        self, item: pytest.Item, spans: Spans, settings: Settings, stops: Stops, is_first_run: bool
     ) -> None:
-        super().__init__(item.ihook, spans, settings, run_child, light)
+        super().__init__(item.ihook, spans, settings, run_child)
+        self.is_first_run = is_first_run  # Of a replay.
         self.item = item
         self.write_log: WriteLog | None = None
         self.streams = RandomStreams()
-        self.random_state = self.streams.read() if light else None  # It is kept for a replay.
+        self.random_state = (
+            self.streams.read() if is_first_run else None
+        )  # It is kept for a replay.
         self.is_calling = False  # A report that is made now is a subtest's.
         self.is_excused = False  # The test is skipped, or is expected to fail.
         self.reported: list[Diagnosis] = []  # These are on a report already.
@@ -61,8 +66,13 @@ class ItemRunner(Runner):
         self.teardown_error: BaseException | None = None  # It is from before a replay.
         self._stops = stops
 
-    def checks(self) -> Sequence[type[Check]]:
+    def checks(self) -> Checks:
         return [*super().checks(), *([self.write_log.check()] if self.write_log else [])]
+
+    def policy_for(self, adapter: Adapter) -> RunPolicy:
+        if self.is_first_run:
+            return FirstRun(adapter, self.collector, self.checks())
+        return super().policy_for(adapter)
 
     def attached(self, adapter: Adapter) -> None:
         if self.random_state is not None:
@@ -73,7 +83,7 @@ class ItemRunner(Runner):
         return super().revise(replace(finding, test=self.item.nodeid))
 
     def found(self, diagnosis: Diagnosis) -> None:
-        if not self.is_light and self.collector.settings.fails(diagnosis.finding):
+        if not self.is_first_run and self.collector.settings.fails(diagnosis.finding):
             self._stops.stop(self.item, self, diagnosis)
 
 
@@ -130,7 +140,7 @@ class RunTests:
                 yield  # pytest's teardown counts on its setup having run
                 raise
             if marking.enabled:
-                self._start(item, marking, light=self._options.replay)
+                self._start(item, marking, is_first_run=self._options.replay)
         yield from self._phase()
 
     @pytest.hookimpl(wrapper=True)
@@ -178,7 +188,8 @@ class RunTests:
         if not (is_excused or run.is_excused) and (call.when != "setup" or report.failed):
             run = self._judge(run, item, call, report)
         collector = run.collector
-        report.autograd["passes"] = collector.backward_count + sum(run.children.passes)
+        report.autograd["run"] = msgspec.to_builtins(run.summary(item.nodeid, None))
+        report.autograd["is_replayed"] = self._options.replay and not run.is_first_run
         if call.when == "teardown":
             with run.guarded():
                 writes = run.write_log.rows(self._spans) if run.write_log else []
@@ -213,10 +224,10 @@ class RunTests:
         with self._run.watch_threads() if self._run else contextlib.nullcontext():
             yield
 
-    def _start(self, item: pytest.Item, marking: Marking, light: bool) -> ItemRunner:
+    def _start(self, item: pytest.Item, marking: Marking, is_first_run: bool) -> ItemRunner:
         options = self._options
         self._spans.is_user_code.add(str(item.path))
-        keep_locals = self._stops.need_locals and not light
+        keep_locals = self._stops.need_locals and not is_first_run
         settings = Settings(
             marking.allowed,
             options.strict,
@@ -224,7 +235,7 @@ class RunTests:
             keep_locals,
             record_history=bool(options.html),
         )
-        run = self._run = ItemRunner(item, self._spans, settings, self._stops, light)
+        run = self._run = ItemRunner(item, self._spans, settings, self._stops, is_first_run)
         run.write_log = WriteLog() if options.log_inplace else None
         run.start()
         return run
@@ -245,7 +256,7 @@ class RunTests:
         report: pytest.TestReport,
     ) -> ItemRunner:
         error = call.excinfo.value if call.excinfo and report.failed else None
-        may_replay = run.is_light and call.when != "teardown"
+        may_replay = run.is_first_run and call.when != "teardown"
         if may_replay and run.is_calling:
             run.collector.is_suspect |= report.failed
             return run
@@ -284,7 +295,9 @@ class RunTests:
             self._config.hook.pytest_timeout_set_timer(item=item, settings=self._timeout)
 
         first.streams.restore(first.random_state)
-        second = self._start(item, Marking(True, frozenset(light.settings.allowed)), light=False)
+        second = self._start(
+            item, Marking(True, frozenset(light.settings.allowed)), is_first_run=False
+        )
         second.teardown_error = teardown_error
         full = second.collector
         self._is_replaying = True

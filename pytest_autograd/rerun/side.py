@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.collector import Collector, Listener
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Assignment, Backward, Call, Clearing, OptimizerEvent
 from autograd_diagnosis.trace.graph import nodes_behind
+from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
+from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.rerun.python_state import PythonState
 
@@ -29,7 +30,7 @@ class _StepReached(BaseException):
 def on_the_side(
     adapter: Adapter,
     run: Collector,
-    checks: Iterable[type[Check]],
+    checks: Iterable[type[EventHandler]],
     roots: Iterable[object] = (),
     streams: RandomStreams | None = None,
 ) -> Iterator[Collector]:
@@ -66,14 +67,16 @@ def on_the_side(
         adapter.trace.guarded(undo.add, roots)
         stack.callback(setattr, adapter, "is_active", adapter.is_active)
         stack.callback(adapter.stop, side)
-        adapter.start(side, [undo.as_check(), *checks])
+        adapter.start(side, checks, recorders=[undo])
         with suppress(_StepReached):
             yield side
         adapter.conclude()
 
 
-class _Undo(Check):
+class _Undo(Recorder):
     """Notes each change just before it is made."""
+
+    level = Level.STEPS
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -83,10 +86,6 @@ class _Undo(Check):
         self._written: set[int] = set()
         self._leaves: set[int] = set()
         self._undo = ExitStack()
-
-    def as_check(self) -> Any:
-        """A run makes its checks from their classes, but this one has to outlast the run."""
-        return lambda context: self
 
     def add(self, roots: Iterable[object]) -> None:
         known = len(self._python.tensors)

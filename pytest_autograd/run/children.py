@@ -20,11 +20,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, cast
 
+import msgspec
+
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
-from autograd_diagnosis.history.encoding import decode_history
-from autograd_diagnosis.history.timeline import History
+from autograd_diagnosis.history.history import History, decode_history
 from autograd_diagnosis.model.errors import error_text, wrapped_errors
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.report import ReportError, decode_finding, read_json
 from autograd_diagnosis.source.paths import relative_path
@@ -97,7 +99,7 @@ class Children:
         self.report: Path | None = None
         self.folder: Path | None = None  # A child passes its parent's on to its own children.
         self.number_prefix = ""  # In a child, its own number and a hyphen.
-        self.passes: list[int] = []  # How many backward passes each child has run.
+        self.summaries: list[RunSummary] = []  # One for each child that has run a backward pass.
         self.spoken: list[Finding] = []  # The children have printed these themselves.
         self.histories: list[History] = []
         self._collector = collector
@@ -127,7 +129,7 @@ class Children:
     def note_fork(self, caller: FrameType) -> None:
         path = relative_path(caller.f_code.co_filename, self._collector.spans.root)
         remark = f"{path}:{caller.f_lineno} forked a process, and nothing in it was checked"
-        self._collector.remarks[text.printable(remark)] = None
+        self._collector.unwatched[text.printable(remark)] = None
 
     def wait_for_ranks(self) -> None:
         """Wait for the launched ranks, which are about to end with the program."""
@@ -143,7 +145,10 @@ class Children:
         if self._own_folder is None:
             return
         collector, root = self._collector, self._collector.spans.root
-        self.passes = [file.stat().st_size for file in self._own_folder.glob("*.passes")]
+        self.summaries = []
+        for file in self._own_folder.glob("*.run"):
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                self.summaries.append(msgspec.json.decode(file.read_bytes(), type=RunSummary))
         self.histories = []
         texts = [error_text(each) for each in wrapped_errors(error)] if error else []
         for file in sorted(self._own_folder.glob("*.json")):
@@ -157,6 +162,7 @@ class Children:
                 for finding in findings:
                     collector.report(Diagnosis(finding, Stack(Site("", []))))
                 collector.remarks.update(dict.fromkeys(data["remarks"]))
+                collector.unwatched.update(dict.fromkeys(data["unwatched"]))
                 self.histories += map(decode_history, data["histories"])
 
     def _ticket(self) -> Ticket:
@@ -176,7 +182,7 @@ class Children:
                         f"the process {name} was killed by signal {-status} "
                         f"({signal.strsignal(-status)}), so its last findings may be missing"
                     )
-                    self._collector.remarks[text.printable(remark)] = None
+                    self._collector.unwatched[text.printable(remark)] = None
 
     def _remove_folder(self) -> None:
         if self._own_folder is not None and os.getpid() == self._pid:

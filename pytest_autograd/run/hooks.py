@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from autograd_diagnosis.model.finding import Finding
     from autograd_diagnosis.trace.adapter import Adapter
     from autograd_diagnosis.trace.check import Check
-    from pytest_autograd.rerun.rewind.loop import Loop
 
 hookspec = pluggy.HookspecMarker("pytest")
 
@@ -19,8 +18,6 @@ class EngineSpec(NamedTuple):
 
     module: str  # The adapter starts once the user's code has imported this.
     load: "Callable[[], Adapter]"  # It is called once.
-    load_light: "Callable[[], Adapter] | None" = None  # A cheaper one, for `--autograd-replay`.
-    load_loop: "Callable[[], Loop] | None" = None  # What `--rewind` needs.
 
 
 @hookspec

@@ -5,11 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output.files import is_stream
-from autograd_diagnosis.output.report import Report, ReportError, read_report, write_report
+from autograd_diagnosis.output.report import (
+    Report,
+    ReportError,
+    decode_report,
+    read_json,
+    write_report,
+)
 from pytest_autograd.run.ranks import locked
 
 
@@ -20,17 +25,19 @@ def save_report(file: Path, report: Report, root: Path, rank: int | None, world_
         return
     own = [each if each.rank is not None else replace(each, rank=rank) for each in report.findings]
     others = set(range(world_size)) - {rank}
-    report = msgspec.structs.replace(report, findings=own)
-    update_report(file, report, root, lambda each: each.rank in others)
+    update_report(file, Report(own, report.runs), root, lambda each: each.rank in others)
 
 
 def update_report(
-    file: Path, report: Report, root: Path, is_kept: Callable[[Finding], bool]
+    file: Path, report: Report, root: Path, is_kept: Callable[[Finding | RunSummary], bool]
 ) -> None:
-    """Write `report` together with those of the file's findings that are to be kept."""
+    """Write `report` together with those of the file's findings and runs that are to be kept."""
     with locked(file):
-        kept: list[Finding] = []
+        earlier = Report([])
         with contextlib.suppress(OSError, ReportError):
-            kept = [] if is_stream(file) else list(filter(is_kept, read_report(file, root)))
-        findings = sorted([*kept, *report.findings], key=lambda each: each.rank or 0)
-        write_report(file, msgspec.structs.replace(report, findings=findings), root)
+            earlier = earlier if is_stream(file) else decode_report(read_json(file), root, Report)
+        findings = [*(each for each in earlier.findings if is_kept(each)), *report.findings]
+        runs = [*(each for each in earlier.runs if is_kept(each)), *report.runs]
+        findings.sort(key=lambda each: each.rank or 0)
+        runs.sort(key=lambda each: each.rank or 0)
+        write_report(file, Report(findings, runs), root)

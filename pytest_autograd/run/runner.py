@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,18 +12,19 @@ from autograd_diagnosis.checks import built_in_checks
 from autograd_diagnosis.debugger.frames import raised_in_forward_stack
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
-from autograd_diagnosis.history.timeline import History
+from autograd_diagnosis.history.history import History
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.recorders.history import HistoryRecorder
+from autograd_diagnosis.model.run import RunSummary
+from autograd_diagnosis.recorders.parameter_table import ParameterTable
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector, Listener, Settings
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Children, RunChild
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.patches import Patches
+from pytest_autograd.run.policies import Checks, FromStep, RunPolicy
 
 __tracebackhide__ = True
 
@@ -45,25 +46,37 @@ if hasattr(os, "register_at_fork"):
 class Runner(Listener):
     """Builds the checks, attaches the engines, settles the findings and stops the debugger."""
 
-    def __init__(
-        self, hooks: Any, spans: Spans, settings: Settings, run_child: RunChild, light: bool = False
-    ) -> None:
-        """`hooks` calls the hooks of `hooks.py`. A `light` runner takes the cheaper adapters."""
+    def __init__(self, hooks: Any, spans: Spans, settings: Settings, run_child: RunChild) -> None:
+        """`hooks` calls the hooks of `hooks.py`."""
         self.hooks = hooks
         self.spans = spans
         self.collector = Collector(spans, settings, self)
         self.children = Children(self.collector, run_child)
         self.adapters: list[Adapter] = []
-        self.is_light = light
+        self.policies: list[RunPolicy] = []  # One for each adapter.
         self._patches = Patches()
 
     @property
     def histories(self) -> list[History]:
-        return [*self.collector.histories, *self.children.histories]
+        history = self.collector.history
+        is_wanted = self.collector.settings.record_history and history.timelines
+        return [*([history] if is_wanted else []), *self.children.histories]
 
-    def checks(self) -> Sequence[type[Check]]:
+    def summary(self, owner: str | None, rank: int | None) -> RunSummary:
+        collector, children = self.collector, self.children.summaries
+        return RunSummary(
+            owner,
+            collector.backward_count + sum(each.passes for each in children),
+            collector.step_count + sum(each.steps for each in children),
+            collector.traced_passes + sum(each.traced_passes for each in children),
+            collector.traced_steps + sum(each.traced_steps for each in children),
+            tuple(collector.unwatched),
+            rank,
+        )
+
+    def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
-        recorders = [HistoryRecorder] if self.collector.settings.record_history else []
+        recorders = [ParameterTable] if self.collector.settings.record_history else []
         return [FaultGraphs, *recorders, *built_in_checks(), *added]
 
     def start(self) -> None:
@@ -74,9 +87,9 @@ class Runner(Listener):
                 self._patches.when_imported(engine.module, functools.partial(self._attach, engine))
             self.children.follow(self._patches)
 
-    def takes_over(self, engine: EngineSpec, adapter: Adapter) -> bool:
-        """Say whether a subclass starts and stops this adapter itself."""
-        return False
+    def policy_for(self, adapter: Adapter) -> RunPolicy:
+        policy = FromStep if self.collector.settings.from_backward > 1 else RunPolicy
+        return policy(adapter, self.collector, self.checks())
 
     def attached(self, adapter: Adapter) -> None:
         """The program has imported an engine, which is traced from now on."""
@@ -96,13 +109,14 @@ class Runner(Listener):
         return patches
 
     def conclude(self, error: BaseException | None) -> None:
-        """The program has ended, perhaps with `error`. What was pending is now real."""
+        """The program has ended, perhaps with `error`. Report the findings that were deferred."""
         with self.guarded(), self.paused():
             self.children.collect(error)
             if error is not None:
                 self._blame(error)
-            for adapter in self.adapters:
-                adapter.conclude()
+            for policy in self.policies:
+                policy.program_ended(error)
+                policy.adapter.conclude()
 
     def stop(self) -> None:
         with self.guarded():
@@ -164,13 +178,11 @@ class Runner(Listener):
 
     def _attach(self, engine: EngineSpec) -> None:
         with self.guarded():
-            light = engine.load_light if self.is_light else None
-            load = light or engine.load
+            load = engine.load
             adapter = _adapters.get(load) or _adapters.setdefault(load, load())
-            if self.takes_over(engine, adapter):
-                return
-            checks = () if light else self.checks()
-            self._patches.callback(adapter.stop, self.collector)
-            adapter.start(self.collector, checks)
+            policy = self.policy_for(adapter)
+            self._patches.callback(policy.stop)
+            policy.start()
+            self.policies.append(policy)
             self.adapters.append(adapter)
             self.attached(adapter)

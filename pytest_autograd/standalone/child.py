@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.history.encoding import encode_history
+from autograd_diagnosis.history.history import encode_history
 from autograd_diagnosis.model.errors import error_text
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output.files import is_stream, write_json
@@ -24,6 +26,8 @@ from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 
 __tracebackhide__ = True
+
+_BYTES_OF_COUNTS = 256
 
 
 class ChildRunner(StandaloneRunner):
@@ -64,7 +68,12 @@ class ChildRunner(StandaloneRunner):
         file, own = self._ticket.report, finding.identity
         if file is not None and not is_stream(file):  # The parent may be killed before it writes.
             with contextlib.suppress(OSError):
-                update_report(file, Report([finding]), self.root, lambda each: each.identity != own)
+                update_report(
+                    file,
+                    Report([finding]),
+                    self.root,
+                    lambda each: getattr(each, "identity", None) != own,
+                )
 
     def explained(self, error: BaseException, diagnosis: Diagnosis) -> None:
         """A pool catches a task's error and hands it to the parent, which may fail on it."""
@@ -72,15 +81,24 @@ class ChildRunner(StandaloneRunner):
         self.save()
 
     def backward_started(self) -> None:
-        # A pool ends its workers by a signal, so the count is kept on disk: a byte for each pass.
-        with contextlib.suppress(OSError), open(self._file.with_suffix(".passes"), "ab") as file:
-            file.write(b".")
+        self._save_counts()  # A pool may end its workers by a signal at any moment.
+
+    def _save_counts(self) -> None:
+        """Each write has the same length and covers the last, which is quicker than a rename."""
+        counts = msgspec.json.encode(replace(self.summary(None, None), unwatched=()))
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self._file.with_suffix(".run"), os.O_WRONLY | os.O_CREAT)
+            with open(descriptor, "wb") as file:
+                file.write(counts.ljust(_BYTES_OF_COUNTS))
 
     def save(self) -> None:
+        if self.collector.backward_count:
+            self._save_counts()
         data: dict[str, Any] = {
             "findings": [encode_finding(each, self.root) for each in self.findings],
             "errors": [[text, encode_finding(each, self.root)] for text, each in self._errors],
             "remarks": [*self.collector.remarks, *self.collector.warnings],
+            "unwatched": list(self.collector.unwatched),
             "histories": [
                 encode_history(replace(each, process=f"process {self._name}"))
                 for each in self.histories

@@ -10,6 +10,7 @@ from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.html import render_page
+from autograd_diagnosis.output.summary import closing_line
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.run.patches import Function, Patches
 from pytest_autograd.standalone.child import run_child
@@ -45,12 +46,15 @@ class CellRunner(StandaloneRunner):
             self._display(finding, with_histories=False)
 
     def say_closing_words(self) -> None:
-        """A clean cell stays silent."""
+        """A cell that runs no backward pass stays silent."""
         for message in dict.fromkeys(self.collector.warnings):
             say(f"autograd: {message}")
         unshown = [finding for finding in self.findings if finding not in self._shown]
         for finding in unshown:
             self._display(finding, with_histories=finding is unshown[-1])
+        if self.runs:
+            for sentence in [*self.collector.unwatched, closing_line(self.findings, self.runs)]:
+                self._publish({"text/plain": f"autograd: {sentence}"})
 
     def _display(self, finding: Finding, with_histories: bool) -> None:
         self._shown.append(finding)

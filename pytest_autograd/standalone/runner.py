@@ -15,6 +15,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.cache import Command
 from autograd_diagnosis.output.files import cannot_write, is_stream
@@ -25,11 +26,10 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
-from pytest_autograd.rerun.rewind.start import start_rewinder
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import RunChild
-from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.page_file import discard_page, write_page
+from pytest_autograd.run.policies import RunPolicy
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.runner import Runner
@@ -89,6 +89,11 @@ class StandaloneRunner(Runner):
         return self.collector.findings
 
     @property
+    def runs(self) -> list[RunSummary]:
+        summary = self.summary(self._owner, self._rank)
+        return [summary] if summary.passes else []
+
+    @property
     def is_in_own_process(self) -> bool:
         """A forked child inherits the runner, but must not speak or store for it."""
         return os.getpid() == self._pid
@@ -101,29 +106,20 @@ class StandaloneRunner(Runner):
         super().start()
         self._patches.enter_context(self.watch_threads())
 
-    def takes_over(self, engine: EngineSpec, adapter: Adapter) -> bool:
+    def policy_for(self, adapter: Adapter) -> RunPolicy:
         if not self.collector.settings.rewind:
-            return False
-        rewinder = start_rewinder(self, engine, adapter, self._patches)
-        self._rewinders += [rewinder] if rewinder else []
-        return rewinder is not None
+            return super().policy_for(adapter)
+        if adapter.state.extras.api is None:
+            remark = (
+                f"{adapter.state.engine.name} does not support --rewind, so it was traced in full"
+            )
+            self.collector.remarks[remark] = None
+            return super().policy_for(adapter)
+        self._rewinders.append(Rewinder(self, adapter, self.checks()))
+        return self._rewinders[-1]
 
     def backward_started(self) -> None:
         self._save_if_due()
-
-    def step_ended(self) -> None:
-        for rewinder in self._rewinders:
-            rewinder.traced_step_ended()
-
-    def compiled_call(self) -> None:
-        for rewinder in self._rewinders:
-            rewinder.compiled_call()
-
-    def conclude(self, error: BaseException | None) -> None:
-        super().conclude(error)
-        for rewinder in self._rewinders:
-            with self.guarded():
-                rewinder.conclude(error)
 
     def tell(self, message: str) -> None:
         say(text.printable(f"autograd: {message}"))
@@ -163,14 +159,14 @@ class StandaloneRunner(Runner):
 
     def say_closing_words(self) -> None:
         collector = self.collector
-        messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *self._store.problems]
-        for message in [*messages, *self.write_errors.values()]:
+        messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *collector.unwatched]
+        for message in [*messages, *self._store.problems, *self.write_errors.values()]:
             say(f"autograd: {message}")
         if self._html is not None and self._html not in self.write_errors and not self._rank:
             say(f"autograd: the page is {self._html}")
-        passes = [collector.backward_count, *self.children.passes]
         rank = "" if self._rank is None else f"rank {self._rank}: "
-        say(f"autograd: {rank}{closing_line(self.findings, sum(passes), len(passes))}")
+        line = closing_line(self.findings, self.runs, 1 + len(self.children.summaries))
+        say(f"autograd: {rank}{line}")
 
     def revise(self, finding: Finding) -> Finding:
         notes = list(finding.notes)
@@ -265,10 +261,10 @@ class StandaloneRunner(Runner):
             self.write_errors[file] = text.printable(cannot_write(file, error))
 
     def _write_page(self, file: Path) -> None:
-        write_page(file, self.findings, self.root, self.histories)
+        write_page(file, Report(self.findings, self.runs), self.root, self.histories)
 
     def _write_report(self, file: Path) -> None:
-        save_report(file, Report(self.findings), self.root, self._rank, self._world_size)
+        save_report(file, Report(self.findings, self.runs), self.root, self._rank, self._world_size)
 
     def _on_sigterm(self, number: int, frame: object) -> None:
         # The program's own handler may call the one that it has replaced, and expects no end.

@@ -197,10 +197,6 @@ def _wait_for_the_end(
         atexit._run_exitfuncs()
         runner.children.wait_for_ranks()
     runner.settle(None if has_failed else ending, is_cut_short=has_failed)
-    if collector.backward_count + 1 < collector.settings.from_backward:
-        count = collector.backward_count
-        remark = f"nothing was traced, as the program ended after {count} backward passes"
-        collector.remarks[remark] = None
 
 
 def _set_up_python(program: list[str], is_module: bool) -> bool:

@@ -46,12 +46,12 @@ class Recorder:
 
 def record(code, **scope):
     scope |= {"torch": torch, "F": torch.nn.functional, "np": np, "x": torch.ones(2, 2)}
-    earlier, recorder = observer.current, Recorder()
-    observer.current = recorder
+    earlier, recorder = (observer.current, observer.training), Recorder()
+    observer.current, observer.training = recorder, recorder if "backward" in code else None
     try:
         exec(code, scope)
     finally:
-        observer.current = earlier
+        observer.current, observer.training = earlier
     return recorder
 
 

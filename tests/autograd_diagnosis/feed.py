@@ -53,7 +53,7 @@ class Feed:
         optimizer.zero_grad()
 
     def step(self, optimizer):
-        self.adapter.optimizers.step(optimizer, optimizer.step, None)
+        self.adapter.optimizers.step(optimizer, optimizer.step)
 
     def wrap(self, wrapper, event):
         self.trace.emit(event, ParallelForward(self.trace.sites, sys._getframe(1), wrapper))

@@ -8,9 +8,9 @@ import weakref
 import pytest
 
 import autograd_core
-from autograd_diagnosis.history.encoding import decode_history, encode_history
+from autograd_diagnosis.history.history import History, decode_history, encode_history
 from autograd_diagnosis.history.onset import find_onset
-from autograd_diagnosis.history.timeline import MAX_OLDER, MAX_RECENT, History, Timeline
+from autograd_diagnosis.history.timeline import MAX_OLDER, MAX_RECENT, Timeline
 from autograd_diagnosis.output.html.heat_map import heat_map
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.standalone.child import run_child
@@ -38,7 +38,7 @@ def test_a_long_run_is_thinned_and_keeps_its_extremes():
     def at(step):
         return next(each for each in samples if each.first <= step <= each.last)
 
-    assert at(777).norms["w"].high > 1e5 and at(1500).norm.low == 0 and not at(2000).is_finite
+    assert at(777).norms["w"] > 1e5 and at(1500).norm.low == 0 and not at(2000).is_finite
     history = History("test", "rank 1", [timeline])
     assert decode_history(json.loads(json.dumps(encode_history(history)))) == history
 
@@ -125,7 +125,7 @@ def test_the_recorded_numbers_are_those_of_the_run(torch, record):
     (history,) = record(program)
     (timeline,) = history.timelines
     frozen, left_out, held = history.parameters
-    values = [v.high for s in timeline.samples for v in (s.loss, s.norms["2.weight"], s.rate)]
+    values = [v for s in timeline.samples for v in (s.loss.high, s.norms["2.weight"], s.rate.high)]
     assert [*values, held.change] == pytest.approx(expected, rel=1e-4)
     assert (frozen.is_frozen, frozen.gradient, frozen.optimizers) == (True, None, [])
     assert left_out.gradient > 0 and left_out.optimizers == []
@@ -149,31 +149,17 @@ def test_each_optimizer_has_its_own_timeline(torch, record):
     assert [row.name for row in history.parameters] == ["weight", "weight (2)"]
 
 
-def test_a_step_copies_from_the_device_once(record, monkeypatch):
-    torch = pytest.importorskip("torch")
-    from pytest_autograd.engines.pytorch.engine import TorchEngine
-
-    reads = []
-
+def test_the_norm_is_that_from_before_clipping(torch, record):
     def program():
-        torch.manual_seed(0)
-        model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(6)))
-        optimizer = torch.optim.SGD(model.parameters(), 0.01)
-        for _ in range(5):
-            optimizer.zero_grad()
-            model(torch.ones(2)).sum().backward()
-            optimizer.step()
-        counts.append(len(reads))
-        reads.clear()
+        weight = torch.nn.Parameter(torch.ones(2))
+        optimizer = torch.optim.SGD([{"params": [weight], "lr": 0.5}], 0.1)
+        (weight * torch.tensor([30.0, 40.0])).sum().backward()
+        torch.nn.utils.clip_grad_norm_([weight], 1.0)
+        optimizer.step()
 
-    for owner, name in (TorchEngine, "array"), (torch.Tensor, "item"), (torch.Tensor, "__bool__"):
-        read = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args, read=read: reads.append(1) or read(*args))
-    counts = []
-    record(program, record_history=False)
-    reads.clear()
-    record(program)
-    assert counts[1] - counts[0] == 5
+    (history,) = record(program)
+    (sample,) = history.timelines[0].samples
+    assert sample.norm.high == pytest.approx(50, rel=1e-4) and sample.rate.high == 0.5
 
 
 def test_a_scaled_loss_and_a_sparse_gradient_are_recorded_as_they_are_meant(record):

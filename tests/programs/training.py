@@ -102,7 +102,7 @@ def test_detached_fakes_do_not_accuse_the_critic():
 
 
 def test_accumulation_is_cleared_after_clipping():
-    """warning lost-gradient: went without them"""
+    """warning lost-gradient: were zeroed before 6 steps of Adam"""
     model = network()
     optimizer = torch.optim.Adam(model.parameters())
     for batch in range(24):

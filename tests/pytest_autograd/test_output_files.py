@@ -51,7 +51,7 @@ def folder(project, monkeypatch):
 def test_a_file_is_replaced_only_if_it_is_empty_or_of_the_options_own_format(folder):
     write_report(folder / "report", Report([]), folder)
     write_sarif(folder / "sarif", [], folder)
-    write_page(folder / "page", [], folder, [])
+    write_page(folder / "page", Report([]), folder, [])
     own = {
         Format.REPORT: [folder / "report", *RELEASED.glob("*/report.json")],
         Format.SARIF: [folder / "sarif"],

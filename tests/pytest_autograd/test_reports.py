@@ -82,7 +82,8 @@ def test_the_summary_has_one_line_a_cause(project):
     summary = project.detect("--tb=no").out.partition("autograd findings")[2].splitlines()
     assert summary[1].startswith("test_a.py:5: inplace-conflict: `y` was overwritten")
     assert summary[1].endswith("(3 tests)")
-    assert "short test summary" in summary[2]
+    assert summary[2] == "autograd: 1 error in 3 backward passes"
+    assert "short test summary" in summary[3]
 
 
 def test_the_log_of_writes(project):
@@ -104,7 +105,7 @@ def test_the_log_of_writes(project):
     assert (
         "test_a.py::test_writes\n"
         "  test_a.py:6: 3 x item assignment: x[i] = 1\n"
-        "  test_a.py:7: 1 x mul_: x.mul_(2)\n="
+        "  test_a.py:7: 1 x mul_: x.mul_(2)\nautograd: no findings"
     ) in run.out
 
 

@@ -66,7 +66,7 @@ def test_from_step_too_late_says_so(project):
 def test_from_step_past_the_end_says_so(project):
     project.write("train.py", TRAINING)
     run = project.script("--from-step", "50", "train.py")
-    assert run.status == 0 and "nothing was traced" in run.out
+    assert run.status == 0 and "of which none was traced op by op" in run.out
 
 
 def test_a_pending_gradient_counts_at_the_end(project):

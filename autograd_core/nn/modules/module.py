@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
+from autograd_core import observer
 from autograd_core._tensor import Tensor
 from autograd_core.autograd.grad_mode import no_grad
 from autograd_core.autograd.state import state
@@ -55,6 +56,8 @@ class Module(ModuleTree):
             )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if observer.training is not None and observer.training.wants_module_calls:
+            return observer.training.module_call(self, Module._call_with_hooks, args, kwargs)
         if (
             self._forward_pre_hooks
             or self._forward_hooks

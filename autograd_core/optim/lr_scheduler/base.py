@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import bisect
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
+from autograd_core import observer
 from autograd_core.optim.optimizer import Optimizer
 from autograd_core.tensor_base import is_tensor
 from autograd_core.warn import warn
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
@@ -20,6 +24,17 @@ def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
     if len(value) != count:
         raise ValueError(f"Expected {count} values for {name}, but got {len(value)}")
     return list(value)
+
+
+def observed(step: F) -> F:
+    """Tell the tracer of each call of a scheduler's `step`."""
+
+    @functools.wraps(step)
+    def observed_step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        run = functools.partial(step, self, *args, **kwargs)
+        return run() if observer.training is None else observer.training.scheduler_step(self, run)
+
+    return cast(F, observed_step)
 
 
 class LRScheduler:
@@ -73,6 +88,7 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         return self._last_lr
 
+    @observed
     def step(self, epoch: int | None = None) -> None:
         if self._step_count == 1 and not self.optimizer._has_stepped:
             warn(
@@ -138,6 +154,7 @@ class ChainedScheduler(_Combination):
             scheduler._initial_step()
         self._last_lr = self._rates()
 
+    @observed
     def step(self, epoch: int | None = None) -> None:
         for scheduler in self._schedulers:
             scheduler.step(epoch)
@@ -177,6 +194,7 @@ class SequentialLR(_Combination):
         self._schedulers[0]._initial_step()
         self._last_lr = self._rates()
 
+    @observed
     def step(self, epoch: int | None = None) -> None:
         if epoch is not None:
             raise TypeError("SequentialLR.step() takes no epoch")

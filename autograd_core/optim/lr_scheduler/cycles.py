@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_core.optim.lr_scheduler.base import LRScheduler, per_group
+from autograd_core.optim.lr_scheduler.base import LRScheduler, observed, per_group
 from autograd_core.optim.optimizer import Group, Optimizer
 
 
@@ -64,6 +64,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def get_lr(self) -> list[float]:
         return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
+    @observed
     def step(self, epoch: float | None = None) -> None:
         """`epoch` may be a fraction, for a step after each batch."""
         self._advance(epoch)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from autograd_core.optim.lr_scheduler.base import LRScheduler, per_group
+from autograd_core.optim.lr_scheduler.base import LRScheduler, observed, per_group
 from autograd_core.optim.optimizer import Optimizer
 
 
@@ -41,6 +41,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
+    @observed
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self._is_better(value := float(metrics)):

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Generic, TypeVar, cast
 
+from autograd_core import observer
 from autograd_core.random import Generator
 from autograd_core.utils.data.collate import default_collate, default_convert
 from autograd_core.utils.data.dataset import IterableDataset
@@ -87,12 +88,14 @@ class DataLoader(Generic[T_co]):
         )
 
     def __iter__(self) -> Iterator[Any]:
-        return self._batches()
+        return _Batches(self, self._batches())
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each batch with the indices of its samples, where those are known."""
         workers = self._kept_workers or self._start_workers()
         if isinstance(self.dataset, IterableDataset):
-            return interleave(workers, self._stream) if workers else self._stream(self.dataset)
+            stream = interleave(workers, self._stream) if workers else self._stream(self.dataset)
+            return ((batch, ()) for batch in stream)
         tasks = self.sampler if self.batch_sampler is None else self.batch_sampler
         if workers:
             return share_out(workers, self._load, tasks, len(workers) * (self.prefetch_factor or 1))
@@ -111,13 +114,26 @@ class DataLoader(Generic[T_co]):
             return map(self.collate_fn, dataset)
         return map(self.collate_fn, in_batches(dataset, self.batch_size, self.drop_last))
 
-    def _load(self, dataset: Any, task: Any) -> Any:
+    def _load(self, dataset: Any, task: Any) -> tuple[Any, Any]:
         """`task` is a batch's list of indices, or a single index where there are no batches."""
         if self.batch_sampler is None:
-            return self.collate_fn(dataset[task])
+            return self.collate_fn(dataset[task]), ()
         if fetch := getattr(dataset, "__getitems__", None):
-            return self.collate_fn(fetch(task))
-        return self.collate_fn([dataset[index] for index in task])
+            return self.collate_fn(fetch(task)), task
+        return self.collate_fn([dataset[index] for index in task]), task
 
     def __len__(self) -> int:
         return len(cast(Sized, self.sampler if self.batch_sampler is None else self.batch_sampler))
+
+
+class _Batches(Iterator[Any]):
+    """One run through a loader."""
+
+    def __init__(self, loader: DataLoader[Any], batches: Iterator[tuple[Any, Any]]) -> None:
+        self._loader = loader
+        self._batches = batches
+
+    def __next__(self) -> Any:
+        if observer.training is None:
+            return next(self._batches)[0]
+        return observer.training.next_batch(self._loader, self._batches.__next__)

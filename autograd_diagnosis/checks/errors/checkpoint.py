@@ -10,10 +10,11 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders import reads
 from autograd_diagnosis.recorders.saved_tensors import Saved, SavedTensors, need_of
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Call, Region
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import NodeRecord
 

@@ -11,12 +11,13 @@ from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.names import variables_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import locate
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Assignment, Backward, tensors_in
 from autograd_diagnosis.trace.evidence import listed
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import NodeRecord
 

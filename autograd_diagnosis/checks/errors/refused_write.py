@@ -4,10 +4,11 @@ from autograd_diagnosis.checks.errors.overwrite.help import rewritten_write, tar
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Call
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.tables import WeakTable
 

@@ -12,11 +12,11 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cuts, leaves_behind, likeliest_first
 from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Call, Failure, OptimizerEvent, ParallelForward
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 
@@ -71,17 +71,18 @@ class DataParallel(EvidenceCheck):
             self._last_pass = backward.serial
 
     def before_step(self, step: OptimizerEvent) -> None:
-        held = {leaf for _, leaf in step.parameters}
+        if not self._replicas:
+            return
+        stepped = {
+            self.state.leaf(each.tensor) for each in step.record.weights if each.got_gradient
+        }
         for wrapper, replica in self._replicas.pairs():
-            graded = [leaf for leaf in replica.uses if leaf in held]
-            graded = [
-                leaf for leaf in graded if leaf.last_backward_with_gradient > replica.stepped_at
-            ]
-            if not graded:
+            trained = [leaf for leaf in replica.uses if leaf in stepped]
+            if not trained:
                 continue
             is_synced = max(replica.called_at, self._reduced_at) > replica.stepped_at
             is_synced |= not (self.engine.is_distributed() and wrapper.require_backward_grad_sync)
-            explain = functools.partial(self._explain_bypass, step, wrapper, replica, graded)
+            explain = functools.partial(self._explain_bypass, step, wrapper, replica, trained)
             self.weigh(id(wrapper), {} if is_synced else {"bypass": explain})
             replica.stepped_at = now()
 
@@ -164,16 +165,16 @@ class DataParallel(EvidenceCheck):
         step: OptimizerEvent,
         wrapper: Any,
         replica: Replica,
-        graded: list[LeafRecord],
+        trained: list[LeafRecord],
         count: int,
     ) -> Diagnosis | None:
-        use = replica.uses[graded[0]].site
+        use = replica.uses[trained[0]].site
         if use is None:
             return None
-        tensors: list[Tensor] = [leaf.tensor for leaf in graded]
+        tensors: list[Tensor] = [leaf.tensor for leaf in trained]
         return self.diagnose(
             Kind.UNSYNCED_GRADIENT,
-            f"each rank steps {weights(len(graded))} with gradients of its own",
+            f"each rank steps {weights(len(trained))} with gradients of its own",
             _call_of_model(use, wrapper.module),
             "this forward pass does not go through DistributedDataParallel",
             help="call the wrapper itself, not its `.module` or the model that it was given; "

@@ -1,21 +1,21 @@
 """`failed-freeze`: `requires_grad = False` is set where it has no effect, so weights train."""
 
 import ast
-import difflib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.freeze_flags import FreezeFlags, is_freeze_flag
 from autograd_diagnosis.source.search import loaded_files, statements_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.actors import Actor
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Assignment, Call, OptimizerEvent
+from autograd_diagnosis.trace.events import Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 
 
@@ -41,10 +41,6 @@ class FrozenAlias:
     optimizers: set[int] = field(default_factory=set)  # Those whose steps counted as evidence.
 
 
-class FlaggedModules(WeakTable[tuple[Site, str]]):
-    """The modules on which a flag such as `requires_grad` was set, with its site and name."""
-
-
 class AliasesByParameter(WeakTable[FrozenAlias]):
     """For each parameter, the alias that was frozen in its place."""
 
@@ -60,17 +56,10 @@ class FailedFreeze(EvidenceCheck):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._modules = self.state.table(FlaggedModules)
+        self._modules = context.check(FreezeFlags).modules
         self._aliases = self.state.table(AliasesByParameter)
         self._unused = self.state.table(UnusedAliases)
         self._attribute_lines: dict[str, list[Location]] = {}
-
-    def attribute_set(self, assignment: Assignment) -> None:
-        if _is_freeze_flag(assignment.attribute):
-            if assignment.value is False:
-                self._modules.put(assignment.module, (assignment.site, assignment.attribute))
-            else:
-                self._modules.discard(assignment.module)
 
     def before_write(self, call: Call) -> None:
         if call.name != "requires_grad_":
@@ -106,10 +95,10 @@ class FailedFreeze(EvidenceCheck):
     def before_step(self, step: OptimizerEvent) -> None:
         has_attempts = bool(self._modules or self._aliases)
         trained = {
-            id(tensor): tensor
-            for tensor, leaf in step.parameters
-            if leaf.last_backward_with_gradient and (has_attempts or vars(tensor))
-            if tensor.requires_grad and tensor.grad is not None
+            id(weight.tensor): weight.tensor
+            for weight in step.record.weights
+            if weight.has_had_gradient and weight.gradient_norm is not None
+            if (has_attempts or vars(weight.tensor)) and weight.tensor.requires_grad
         }
         attempts: dict[object, FreezeAttempt] = {}
         for attempt, tensors in self._attempts(step, trained):
@@ -141,11 +130,7 @@ class FailedFreeze(EvidenceCheck):
                 yield replace(attempt, is_on_alias=True), [tensor]
         for tensor in trained.values():
             for name, value in vars(tensor).items():
-                if (
-                    value is False
-                    and _is_freeze_flag(name)
-                    and (lines := self._lines_setting(name))
-                ):
+                if value is False and is_freeze_flag(name) and (lines := self._lines_setting(name)):
                     label = f"`{name}` is only a new attribute"
                     yield FreezeAttempt(step.site, lines[0], name, label, len(lines) > 1), [tensor]
 
@@ -186,16 +171,6 @@ class FailedFreeze(EvidenceCheck):
             notes=notes,
             uncertain=attempt.is_uncertain,
         )
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_freeze_flag(name: str) -> bool:
-    """Match `requires_grad`, its misspellings, and `trainable`, which is the name in Keras."""
-    if name.startswith("_"):
-        return False
-    letters = name.replace("_", "").lower()
-    is_close = difflib.SequenceMatcher(None, letters, "requiresgrad").ratio() > 0.85
-    return is_close or letters == "trainable"
 
 
 def _sets(name: str, statement: ast.stmt) -> bool:

@@ -14,11 +14,11 @@ from autograd_diagnosis.source.search import statements_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.source.syntax import as_operand
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 
 MIN_KEPT_STEPS = 4  # A loop's variables normally keep the last two or three graphs alive.

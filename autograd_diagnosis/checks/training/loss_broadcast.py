@@ -11,10 +11,10 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.source.syntax import as_operand
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call
 from autograd_diagnosis.trace.evidence import EvidenceCheck
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import NodeRecord, WeakTable, now
 

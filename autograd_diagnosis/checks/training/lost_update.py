@@ -1,154 +1,92 @@
 """`lost-update`: a parameter has a gradient, and is the same at the next step."""
 
 import functools
-from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import dtype_of
+from autograd_diagnosis.history.record import StepRecord, WeightRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.recorders.uses import Uses
+from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Context
-from autograd_diagnosis.trace.checksum import checksums
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain, listed, weights
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
-SAMPLED_ELEMENTS = 1024  # Most parameters show in so few that they have changed.
-MAX_WATCHED_STEPS = 200  # After so many, a parameter that has never changed is taken to stay so.
 _EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 _NOISE_IN_EPSILONS = 4  # A gradient this small, beside the largest, is only rounding noise.
 _NEGLIGIBLE_GRADIENT = 1e-5
 
 
-class Reason(Enum):
-    """Why a step leaves a parameter as it was."""
-
-    ROUNDING = auto()
-    RESTORE = auto()
-
-
-@dataclass
-class Watched:
-    """A parameter that has not been seen to change yet."""
-
-    has_changed: bool = False
-    is_whole: bool = False  # The fingerprint is of all its values, not of a sample.
-    fingerprint: int | None = None  # From before the last step.
-    steps: int = 0
-    moved_in_step: bool = False
-    reason: Reason | None = None
-
-
 class LostUpdate(EvidenceCheck):
-    """Compares each parameter from step to step, until it has changed once."""
+    """Finds steps that leave a weight as it was, and says why."""
 
     kinds = (Kind.LOST_UPDATE,)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._uses = context.check(Uses)
-        self._watched: WeakTable[Watched] = WeakTable()
+        self._restored_on_purpose: WeakTable[bool] = WeakTable()
+        self._watched: WeakTable[Use] = WeakTable()  # A step has moved them, which may not last.
         self._rates: WeakTable[float] = WeakTable()  # Each optimizer's highest at its last step.
         self._last_moved: WeakTable[int] = WeakTable()  # Its last step with a rate above 0.
 
-    def before_step(self, step: OptimizerEvent) -> None:
-        due = []
-        for tensor, leaf in step.parameters:
-            watched = self._watched.find(tensor)
-            is_settled = watched and (watched.has_changed or watched.steps >= MAX_WATCHED_STEPS)
-            if not is_settled and leaf.last_backward_with_gradient and tensor.grad is not None:
-                due.append((tensor, watched or self._watched.put(tensor, Watched())))
-        if due:
-            self._look_at(due)
+    @classmethod
+    def suspects(cls, record: StepRecord) -> bool:
+        stuck = (each.moved is False or each.was_restored for each in _with_gradient(record))
+        return _highest_rate(record) == 0 or any(stuck)
 
-    def _look_at(self, due: list[tuple[Tensor, Watched]]) -> None:
-        widened = []
-        for tensor, watched, fingerprint in self._fingerprints(due):
-            if watched.fingerprint is None:
-                watched.has_changed = fingerprint is None
-            else:
-                self._compare(tensor, watched, fingerprint)
-                if not (watched.has_changed or watched.is_whole):
-                    watched.is_whole = True
-                    widened.append((tensor, watched))
-            watched.fingerprint = fingerprint
-        for _, watched, fingerprint in self._fingerprints(widened):
-            watched.fingerprint = fingerprint
+    def before_step(self, step: OptimizerEvent) -> None:
+        for weight in step.record.weights if self._watched else ():
+            if (use := self._watched.find(weight.tensor)) is None:
+                continue
+            if weight.was_restored and self._is_restored_on_purpose(weight.tensor, use):
+                self._restored_on_purpose.put(weight.tensor, True)
+            if not weight.was_restored or id(weight.tensor) in self._restored_on_purpose:
+                self._watched.discard(weight.tensor)
+                self._uses.unwatch(weight.tensor, self)
 
     def after_step(self, step: OptimizerEvent) -> None:
-        rates = [self._rate(group) for group in step.optimizer.param_groups]
-        earlier, highest = self._rates.find(step.optimizer), max(rates, default=0.0)
+        earlier, highest = self._rates.find(step.optimizer), _highest_rate(step.record)
         self._rates.put(step.optimizer, highest)
-        causes: dict[object, Explain] = {}
+        causes: dict[str, Explain] = {}
         if highest == 0:
-            if _with_gradient(step) and self._was_meant_to_move(step.optimizer):
+            if _with_gradient(step.record) and self._was_meant_to_move(step.optimizer):
                 causes["rate"] = functools.partial(self._explain_rate, step)
         else:
             self._last_moved.put(step.optimizer, step.number)
+            if restored := self._watch_moved_weights(step.record):
+                causes["restore"] = functools.partial(self._explain_restore, step, restored)
             is_warming_up = earlier is not None and highest > earlier
-            for reason, tensors in self._stuck(step).items():
-                if reason is Reason.RESTORE:
-                    causes[reason] = functools.partial(self._explain_restore, step, tensors)
-                elif not is_warming_up:
-                    causes[reason] = functools.partial(self._explain_rounding, step, tensors)
+            unmoved = [each.tensor for each in step.record.weights if each.moved is False]
+            if unmoved and not is_warming_up:
+                causes["rounding"] = functools.partial(self._explain_rounding, step, unmoved)
         self.weigh(step.identity, causes)
 
-    def _compare(self, tensor: Tensor, watched: Watched, fingerprint: int | None) -> None:
-        """See whether a parameter is what it was before the last step."""
-        is_restore = watched.moved_in_step and fingerprint == watched.fingerprint
+    def _watch_moved_weights(self, record: StepRecord) -> list[Tensor]:
+        """Note what happens to them until the next step. Return those that were restored before."""
+        restored = []
+        for weight in record.weights:
+            if weight.moved and id(weight.tensor) not in self._restored_on_purpose:
+                use = self._watched.put(weight.tensor, self._uses.watch(weight.tensor, self))
+                use.first_since_step = 0
+                if weight.was_restored:
+                    restored.append(weight.tensor)
+        return restored
+
+    def _is_restored_on_purpose(self, tensor: Tensor, use: Use) -> bool:
         # A program that computes with the stepped weights before it restores them means to.
-        use = self._uses.watch(tensor, self)
         is_used = 0 < use.first_since_step < self.state.leaf(tensor).written_at
         # A write that reads the weight, as `clamp_` does, projects it onto a bound.
         is_projected = use.last_write is not None and not _overwrites(use.last_write)
-        if fingerprint != watched.fingerprint or (is_restore and (is_used or is_projected)):
-            watched.has_changed = True
-            self._uses.unwatch(tensor, self)
-        else:
-            watched.reason = Reason.RESTORE if is_restore else None
-
-    def _stuck(self, step: OptimizerEvent) -> dict[Reason, list[Tensor]]:
-        unchanged = []
-        moving = [group for group in step.optimizer.param_groups if self._rate(group)]
-        for tensor in (each for group in moving for each in group["params"]):
-            watched = self._watched.find(tensor)
-            if watched is not None and not watched.has_changed and tensor.grad is not None:
-                watched.steps += 1
-                unchanged.append((tensor, watched))
-        if not unchanged:
-            return {}
-        due = [pair for pair in unchanged if pair[1].steps < MAX_WATCHED_STEPS]
-        for _, watched, after in self._fingerprints(due):
-            watched.moved_in_step = after != watched.fingerprint
-        stuck: dict[Reason, list[Tensor]] = {}
-        for tensor, watched in unchanged:
-            if watched.moved_in_step:
-                self._uses.watch(tensor, self).first_since_step = 0
-            reason = watched.reason if watched.moved_in_step else Reason.ROUNDING
-            if reason is not None:
-                stuck.setdefault(reason, []).append(tensor)
-        return stuck
-
-    def _fingerprints(
-        self, due: list[tuple[Tensor, Watched]]
-    ) -> list[tuple[Tensor, Watched, int | None]]:
-        """Return each parameter with its fingerprint, which is None where it has no values."""
-        parts = {
-            id(tensor): tensor if watched.is_whole else _sample(tensor)
-            for tensor, watched in due
-            if self.engine.storage(tensor) is not None
-        }
-        found = dict(zip(parts, checksums(self.state, list(parts.values())), strict=True))
-        return [(tensor, watched, found.get(id(tensor))) for tensor, watched in due]
+        return is_used or is_projected
 
     def _explain_rate(self, step: OptimizerEvent, count: int) -> Diagnosis:
-        tensors = _with_gradient(step)
+        tensors = [each.tensor for each in _with_gradient(step.record)]
         last = self._last_moved.find(step.optimizer)
         first = "from the start" if last is None else f"since step {last + 1}"
         return self.diagnose(
@@ -164,9 +102,9 @@ class LostUpdate(EvidenceCheck):
     def _explain_rounding(
         self, step: OptimizerEvent, tensors: list[Tensor], count: int
     ) -> Diagnosis | None:
-        graded = _with_gradient(step)
-        sizes = self._largest([*tensors, *(each.grad for each in graded)])
-        all_sizes = dict(zip(map(id, graded), sizes[len(tensors) :], strict=True))
+        trained = [each.tensor for each in _with_gradient(step.record)]
+        sizes = self._largest([*tensors, *(each.grad for each in trained)])
+        all_sizes = dict(zip(map(id, trained), sizes[len(tensors) :], strict=True))
         largest = max(all_sizes.values())
         rate = self._rates.find(step.optimizer) or 0.0
         lost = []
@@ -174,7 +112,7 @@ class LostUpdate(EvidenceCheck):
             epsilon, size = _EPSILON.get(dtype_of(tensor), 0.0), all_sizes[id(tensor)]
             gap, is_half = epsilon * weight_size, tensor.element_size() < 4
             is_noise = is_half and size < _NOISE_IN_EPSILONS * epsilon * largest
-            # In float32, one weight that stands for its tiny gradient is ordinary.
+            # Ignore a single float32 weight whose tiny update rounds away.
             is_telling = is_half or len(tensors) == len(all_sizes) or rate < gap / 2
             is_too_small = rate * min(size, 1.0) < gap
             if is_too_small and is_telling and not is_noise and size > _NEGLIGIBLE_GRADIENT:
@@ -214,14 +152,6 @@ class LostUpdate(EvidenceCheck):
             else [],
         )
 
-    def _rate(self, group: dict[str, Any]) -> float:
-        """An optimizer that finds its own rate has none, and counts as moving."""
-        rate: Any = group.get("lr")
-        is_tensor = isinstance(rate, self.engine.tensor_type)
-        if is_tensor and self.engine.storage(rate) is not None:
-            return self._largest([rate])[0]
-        return float(rate) if isinstance(rate, int | float) else 1.0
-
     def _was_meant_to_move(self, optimizer: Any) -> bool:
         """A rate of 0 is on purpose if it was given, or holds a part back while another trains."""
         if self._last_moved and id(optimizer) not in self._last_moved:
@@ -241,15 +171,14 @@ class LostUpdate(EvidenceCheck):
         return listed([self.name_of(tensor) for tensor in tensors])
 
 
-def _sample(tensor: Tensor) -> Tensor:
-    return tensor.detach().reshape(-1)[:SAMPLED_ELEMENTS]
+def _highest_rate(record: StepRecord) -> float:
+    """An optimizer that finds its own rate has none, and counts as moving."""
+    return max((1.0 if rate is None else rate for rate in record.rates), default=0.0)
 
 
-def _with_gradient(step: OptimizerEvent) -> list[Tensor]:
+def _with_gradient(record: StepRecord) -> list[WeightRecord]:
     return [
-        tensor
-        for tensor, leaf in step.parameters
-        if leaf.last_backward_with_gradient and tensor.grad is not None
+        each for each in record.weights if each.gradient_norm is not None and each.has_had_gradient
     ]
 
 

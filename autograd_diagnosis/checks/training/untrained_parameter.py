@@ -1,27 +1,16 @@
 """Gathers the weights that get gradients, belong to no optimizer and never change."""
 
 import functools
-from dataclasses import dataclass
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.accidents import Accident, Accidents
+from autograd_diagnosis.history.record import OutsiderRecord, StepRecord
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
+from autograd_diagnosis.trace.events import OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
-from autograd_diagnosis.trace.ops import Op
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
-
-
-@dataclass
-class Unheld:
-    """A leaf that has got a gradient while no optimizer held it."""
-
-    since: int
-    steps: int = 0
-    is_wanted: bool = False  # The program asks for its gradient.
-    accident: Accident | None = None
 
 
 class UntrainedParameter(EvidenceCheck):
@@ -32,51 +21,35 @@ class UntrainedParameter(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._accidents = context.check(Accidents)
-        self._unheld: WeakTable[Unheld] = WeakTable()
-        self._graded: WeakTable[bool] = WeakTable()  # Those that got a gradient in this step.
+        self._found: WeakTable[Accident | None] = WeakTable()  # By the weight.
 
-    def wants(self, op: Op) -> bool:
-        return op.name == "grad"
-
-    def after_op(self, call: Call) -> None:
-        unheld = self._unheld.find(call.operands[0])
-        if unheld is not None and not unheld.is_wanted:
-            unheld.is_wanted = self.spans.is_direct(call.site)
-
-    def backward_finished(self, backward: Backward) -> None:
-        for tensor, gradient in backward.arrivals:
-            if gradient is None or self.engine.grad_fn(tensor) is not None:
-                continue
-            if not self.state.leaf(tensor).is_in_optimizer:
-                unheld = self._unheld.find(tensor)
-                unheld = unheld or self._unheld.put(tensor, Unheld(backward.serial))
-                unheld.is_wanted |= not backward.accumulates
-                self._graded.put(tensor, True)
+    @classmethod
+    def suspects(cls, record: StepRecord) -> bool:
+        # An input is new in each step. A weight that a forward pass makes is a parameter.
+        return any(each.is_parameter or each.steps_with_gradient > 1 for each in record.outsiders)
 
     def before_step(self, step: OptimizerEvent) -> None:
         groups: dict[object, list[tuple[Accident, Tensor]]] = {}
-        newly_graded = False
-        for tensor, unheld in self._unheld.pairs():
-            leaf = self.state.leaf(tensor)
-            if leaf.is_in_optimizer or leaf.written_at > unheld.since or not tensor.requires_grad:
-                continue
-            is_graded = id(tensor) in self._graded
-            unheld.steps += is_graded
-            # The search is left to a leaf's second step, since an input has only one.
-            is_due = unheld.steps == (1 if self.state.extras.is_parameter(tensor) else 2)
-            if is_graded and is_due:
-                unheld.accident = self._accidents.find(tensor, step)
-            accident = unheld.accident
+        has_new_evidence = False
+        for outsider in step.record.outsiders:
+            accident = None if outsider.is_updated_by_hand else self._accident_of(outsider, step)
             if accident is None:
                 continue
             # What each pass makes anew counts only in its own step.
-            if not (accident.may_be_an_input and (unheld.is_wanted or not is_graded)):
-                groups.setdefault(accident.key, []).append((accident, tensor))
-                newly_graded |= is_graded
-        self._graded.clear()
-        if newly_graded or not groups:
+            is_input = outsider.is_gradient_requested or not outsider.got_gradient
+            if not (accident.may_be_an_input and is_input):
+                groups.setdefault(accident.key, []).append((accident, outsider.tensor))
+                has_new_evidence |= outsider.got_gradient
+        if has_new_evidence or not groups:
             causes = {key: functools.partial(self._explain, step, g) for key, g in groups.items()}
             self.weigh(None, causes)
+
+    def _accident_of(self, outsider: OutsiderRecord, step: OptimizerEvent) -> Accident | None:
+        """The search runs once for a leaf. An input has only one step, and so is never searched."""
+        is_due = outsider.is_parameter or outsider.steps_with_gradient > 1
+        if is_due and outsider.got_gradient and id(outsider.tensor) not in self._found:
+            self._found.put(outsider.tensor, self._accidents.find(outsider.tensor, step))
+        return self._found.find(outsider.tensor)
 
     def _explain(
         self, step: OptimizerEvent, group: list[tuple[Accident, Tensor]], count: int

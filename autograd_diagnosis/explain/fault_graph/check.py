@@ -12,18 +12,18 @@ from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.graph import EdgeType, Graph, GraphNode
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError
 from autograd_diagnosis.trace.events import Backward, Call
-from autograd_diagnosis.trace.leaf_names import leaf_name
+from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.names import leaf_name
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_TEXT = 240
 
 
-class FaultGraphs(Check):
+class FaultGraphs(Recorder):
     """Takes one graph for each cause, however often its finding is worded."""
 
     def __init__(self, context: Context) -> None:
@@ -98,7 +98,7 @@ class FaultGraphs(Check):
     def _describe(self, vertex: Vertex) -> GraphNode:
         site = vertex.site
         if vertex.leaf is not None:
-            name = leaf_name(self, vertex.leaf) or "leaf"
+            name = leaf_name(self.state, self.spans, vertex.leaf) or "leaf"
         elif site is not None:
             name = op_named(site.op).spoken
         else:

@@ -9,7 +9,7 @@ from autograd_diagnosis.model.graph import EdgeType, NodeType
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cut, Cuts, leaves_behind
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.handler import Recorder
 from autograd_diagnosis.trace.tables import Period
 
 MAX_OTHER_SPANS = 4
@@ -24,7 +24,9 @@ Place = tuple[str, tuple[int, int], tuple[int, int]]
 class Marker:
     """Marks one finding in one sketch."""
 
-    def __init__(self, check: Check, sketch: Sketch, finding: Finding, end: Vertex | None) -> None:
+    def __init__(
+        self, check: Recorder, sketch: Sketch, finding: Finding, end: Vertex | None
+    ) -> None:
         """`end` is the backward call or the refused op, where there is one."""
         self._check = check
         self._sketch = sketch

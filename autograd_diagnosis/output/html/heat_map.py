@@ -80,7 +80,7 @@ def _layers(names: list[str]) -> dict[str, list[str]]:
 
 
 def _norm(sample: Sample, names: Sequence[str]) -> float | None:
-    norms = [sample.norms[name].high for name in names if name in sample.norms]
+    norms = [sample.norms[name] for name in names if name in sample.norms]
     return math.hypot(*norms) if norms else None
 
 

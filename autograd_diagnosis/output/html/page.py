@@ -12,11 +12,13 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from autograd_diagnosis.history.history import History
 from autograd_diagnosis.history.onset import Onset, find_onset
-from autograd_diagnosis.history.timeline import History
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output.html import charts, drawing, heat_map, source
+from autograd_diagnosis.output.summary import closing_line, unwatched_in
 from autograd_diagnosis.output.text import printable
 
 MAX_PLAIN = 20  # Later entries are compressed, and are unpacked when they are opened.
@@ -25,7 +27,7 @@ MAX_BYTES_OF_HISTORIES = 3_000_000
 
 
 @dataclass
-class Run:
+class Training:
     """A history, with what the page says about it."""
 
     id: str
@@ -59,7 +61,7 @@ class FindingGroup:
 
     id: str
     findings: list[Finding]
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Training] = field(default_factory=list)
 
     @property
     def finding(self) -> Finding:
@@ -74,14 +76,19 @@ class FindingGroup:
         return sorted({each.rank for each in self.findings if each.rank is not None})
 
 
-def render_page(findings: Iterable[Finding], root: Path, histories: Iterable[History] = ()) -> str:
+def render_page(
+    findings: Iterable[Finding],
+    root: Path,
+    histories: Iterable[History] = (),
+    summaries: Sequence[RunSummary] = (),
+) -> str:
     """Return a whole HTML document. Paths in it are relative to `root` where they lie inside."""
     causes = [FindingGroup(f"finding-{n}", group) for n, group in enumerate(by_cause(findings), 1)]
     all_runs = _runs(list(histories), causes)
     templates = _templates()
     place = functools.cache(functools.partial(source.shown_path, root=root))
 
-    runs: list[Run] = []
+    runs: list[Training] = []
     bodies, size = {}, 0
     for run in all_runs[:MAX_HISTORIES]:
         body = templates.get_template("history.html").render(run=run)
@@ -99,6 +106,8 @@ def render_page(findings: Iterable[Finding], root: Path, histories: Iterable[His
     return templates.get_template("page.html").render(
         causes=causes,
         runs=runs,
+        watched=closing_line([each.finding for each in causes], summaries) if summaries else "",
+        unwatched=unwatched_in(summaries),
         runs_left_out=len(all_runs) - len(runs),
         bodies=bodies,
         shown=place,
@@ -108,13 +117,13 @@ def render_page(findings: Iterable[Finding], root: Path, histories: Iterable[His
     )
 
 
-def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[Run]:
+def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[Training]:
     """Link histories and causes. Those with a finding or an onset come first."""
     runs = [
-        Run(f"timeline-{number}", history, [find_onset(t.samples) for t in history.timelines])
+        Training(f"timeline-{number}", history, [find_onset(t.samples) for t in history.timelines])
         for number, history in enumerate(histories, 1)
     ]
-    by_test: dict[str | None, list[Run]] = {}
+    by_test: dict[str | None, list[Training]] = {}
     for run in runs:
         by_test.setdefault(run.history.test, []).append(run)
     for cause in causes:

@@ -1,4 +1,4 @@
-"""Installs the mode, and patches the few calls that pass it by."""
+"""PyTorch's adapter. Each level adds patches of its own, and no function is patched twice."""
 
 import functools
 import sys
@@ -10,10 +10,13 @@ import torch
 from autograd_diagnosis.trace import tables
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Region
+from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.engines.pytorch import op_warnings, private
 from pytest_autograd.engines.pytorch.backward import WatchedHook, run_backward, without_handles
 from pytest_autograd.engines.pytorch.compiler import watch_compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
+from pytest_autograd.engines.pytorch.first_run import FirstRun
+from pytest_autograd.engines.pytorch.loaders import Loaders
 from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
 from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import Function, Patches
@@ -24,48 +27,25 @@ RAN_EAGERLY = "torch.compile ran eagerly, so that its ops could be traced"
 
 
 class TorchAdapter(Adapter):
-    """The full trace of PyTorch."""
+    """Sees ops through a function mode, and all else through hooks and wrappers."""
 
     def __init__(self) -> None:
         super().__init__(TorchEngine(), TorchExtras())
         self._mode = Mode(self)
-        self._training = Training(self, self._mode)
+        self._training = Training(self, self._mode, self._step_ended)
+        self._loaders = Loaders(self)
         self._patches = Patches()
-        self._wrap = self._patches.wrap
+        self._patches_by_level: dict[Level, Patches] = {}
+        self._module_patch: Patches | None = None
+        self._first_run: FirstRun | None = None
         # Make this wrapper once: TorchScript looks builtins up by identity.
         self._has_torch_function = self._hiding_mode(torch.overrides.has_torch_function)
         if private.register_script_builtin is not None:
             private.register_script_builtin(self._has_torch_function, "aten::has_torch_function")
 
     def install(self) -> None:
-        self._mode.__enter__()  # type: ignore[no-untyped-call]
-        self._patches.callback(self._mode.leave)
-        self._wrap((threading.Thread, "_bootstrap_inner"), self._in_mode)
+        self._patches.wrap(private.RUN_BACKWARD, self._as_backward)
         op_warnings.install(self._patches)
-        self._training.install(self._patches)
-        self._wrap(private.RUN_BACKWARD, self._as_backward)
-        self._wrap(private.REGISTER_HOOK, without_handles, is_static=True)
-        self._wrap(private.MODULE_HOOKS, self._watching_hooks)
-        self._wrap((torch.utils, "swap_tensors"), self._letting_go)
-        resize = functools.partial(self._as_op, "resize_storage")
-        self._wrap((torch.UntypedStorage, "resize_"), resize)
-        for name in ("from_numpy", "frombuffer"):
-            self._wrap((torch, name), functools.partial(self._as_op, name))
-        self._wrap(
-            (torch.nn.Parameter, "__new__"),
-            functools.partial(self._as_op, "Parameter"),
-            is_static=True,
-        )
-        for slot in private.SCRIPT_CALLS:
-            self._wrap(slot, functools.partial(self._as_op, "TorchScript", opaque=True))
-        broadcast = functools.partial(self._as_op, "broadcast_coalesced", opaque=True)
-        self._wrap(private.BUFFER_BROADCAST or None, broadcast)
-        if private.FUNCTION_APPLY is not None:
-            owner, name = private.FUNCTION_APPLY
-            self._patches.set(owner, name, classmethod(self._as_apply(owner)))
-        if private.register_script_builtin is not None:
-            self._patches.set(torch.overrides, "has_torch_function", self._has_torch_function)
-        watch_compiler(self._patches, self._runs_eagerly)
         if private.LOST:
             features = "; ".join(dict.fromkeys(private.LOST.values()))
             self.trace.collector.warnings.append(
@@ -73,11 +53,61 @@ class TorchAdapter(Adapter):
                 f"This is off: {features}. The rest works."
             )
 
-    def install_counter(self) -> None:
-        self._wrap(private.RUN_BACKWARD, self._as_backward)
-
     def uninstall(self) -> None:
+        self._first_run = None
         self._patches.close()
+        self._mode.leave()  # Another thread may have changed the level.
+
+    def level_changed(self) -> None:
+        if self._module_patch is not None:
+            self._module_patch.close()
+        for level in sorted(self._patches_by_level, reverse=True):
+            if level > self.level:
+                self._patches_by_level.pop(level).close()
+        for level, install in (Level.STEPS, self._install_steps), (Level.OPS, self._install_ops):
+            if level <= self.level and level not in self._patches_by_level:
+                install(self._patches_by_level.setdefault(level, Patches()))
+        if self.level >= Level.STEPS and self.trace.wants_module_calls:
+            self._module_patch = Patches()
+            self._module_patch.wrap(private.CALL_MODULE, self._as_module_call)
+
+    def watch_for_replay(self) -> bool:
+        self._first_run = FirstRun(self.trace)
+        self._first_run.install(self._patches)
+        return True
+
+    def _install_steps(self, patches: Patches) -> None:
+        self._training.install(patches)
+        self._loaders.install(patches)
+        patches.wrap((torch.utils, "swap_tensors"), self._letting_go)
+        watch_compiler(patches, self._runs_eagerly, self._before_compiling)
+
+    def _install_ops(self, patches: Patches) -> None:
+        if not self._mode.is_on():
+            self._mode.__enter__()  # type: ignore[no-untyped-call]
+        patches.callback(self._mode.leave)
+        patches.wrap((threading.Thread, "_bootstrap_inner"), self._in_mode)
+        self._training.install_checkpoints(patches)
+        patches.wrap(private.REGISTER_HOOK, without_handles, is_static=True)
+        patches.wrap(private.MODULE_HOOKS, self._watching_hooks)
+        resize = functools.partial(self._as_op, "resize_storage")
+        patches.wrap((torch.UntypedStorage, "resize_"), resize)
+        for name in ("from_numpy", "frombuffer"):
+            patches.wrap((torch, name), functools.partial(self._as_op, name))
+        patches.wrap(
+            (torch.nn.Parameter, "__new__"),
+            functools.partial(self._as_op, "Parameter"),
+            is_static=True,
+        )
+        for slot in private.SCRIPT_CALLS:
+            patches.wrap(slot, functools.partial(self._as_op, "TorchScript", opaque=True))
+        broadcast = functools.partial(self._as_op, "broadcast_coalesced", opaque=True)
+        patches.wrap(private.BUFFER_BROADCAST or None, broadcast)
+        if private.FUNCTION_APPLY is not None:
+            owner, name = private.FUNCTION_APPLY
+            patches.set(owner, name, classmethod(self._as_apply(owner)))
+        if private.register_script_builtin is not None:
+            patches.set(torch.overrides, "has_torch_function", self._has_torch_function)
 
     def _is_watching(self) -> bool:
         return not stands_aside() and self.is_active
@@ -103,13 +133,23 @@ class TorchAdapter(Adapter):
 
     def _as_backward(self, original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_out_of_sight() or private.in_compiled_autograd() or self.trace.thread.is_muted:
+            if is_out_of_sight() or private.in_compiled_autograd():
                 return original(*args, **kwargs)
-            if not self.is_active:
-                return self.untraced_backward(functools.partial(original, *args, **kwargs))
+            op_warnings.put_first(op_warnings.FILTER)
+            if self.trace.thread.is_muted or not self.is_active:
+                return original(*args, **kwargs)
             # The mode is off while it handles `backward`, but must see what hooks do.
-            with self._mode.entered():
-                return run_backward(self, original, *args, **kwargs)
+            with self._mode.entered() if self.level is Level.OPS else private.NO_CONTEXT:
+                return run_backward(self, self._first_run, original, *args, **kwargs)
+
+        return wrapper
+
+    def _as_module_call(self, original: Function) -> Function:
+        def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_watching():
+                return original(module, *args, **kwargs)
+            run = functools.partial(original, module, *args, **kwargs)
+            return self.trace.module_call(module, run, args, kwargs)
 
         return wrapper
 
@@ -152,9 +192,18 @@ class TorchAdapter(Adapter):
 
         return wrapper
 
+    def _step_ended(self, optimizer: Any) -> None:
+        if self._first_run is not None:
+            self._first_run.step_ended(optimizer)
+
     def _runs_eagerly(self) -> bool:
         if self.is_active:
-            self.trace.collector.listener.compiled_call()
-        if self.is_active:
+            self.trace.policy.compiled_call()
+        runs_eagerly = self.is_active and self.level is Level.OPS
+        if runs_eagerly:
             self.trace.collector.remarks[RAN_EAGERLY] = None
-        return self.is_active
+        return runs_eagerly
+
+    def _before_compiling(self) -> None:
+        if self._first_run is not None:
+            self._first_run.writes.method_patches.close()

@@ -10,9 +10,12 @@ import torch
 
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.engine import Engine, Node
+from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.events import Backward
+from autograd_diagnosis.trace.graph import graph_behind
+from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.engines.pytorch import private, release
+from pytest_autograd.engines.pytorch.first_run import FirstRun
 
 __tracebackhide__ = True
 
@@ -96,6 +99,7 @@ class _Hooks(dict[Any, Any]):
 
 def run_backward(
     adapter: Adapter,
+    first_run: FirstRun | None,
     original: Callable[..., Any],
     outputs: Sequence[Any],
     *args: Any,
@@ -104,22 +108,33 @@ def run_backward(
     gradients, retains, _, inputs = args[:4]
     engine = adapter.trace.engine
 
+    def survey(backward: Backward, hooks: NodeHooks) -> list[Node]:
+        with engine.unobserved():
+            nodes, backward.leaves = graph_behind(engine, outputs, backward.inputs)
+            for node in nodes[release.SPACING :: release.SPACING]:
+                release.end_recursion_at(node)
+            if adapter.level is Level.OPS:
+                hooks.add_to(nodes)
+        return nodes
+
     def run(backward: Backward) -> Any:
-        hooks = NodeHooks(adapter, backward)
+        hooks, nodes = NodeHooks(adapter, backward), []
         try:
             try:
-                with engine.unobserved():
-                    nodes, backward.leaves = graph_behind(engine, outputs, backward.inputs)
-                    hooks.add_to(nodes)
+                if adapter.level >= Level.STEPS:
+                    nodes = survey(backward, hooks)
             except Exception as error:
                 adapter.trace.fault(error)
-            return original(outputs, *args, **kwargs)
+            with private.NO_CONTEXT if first_run is None else first_run.backward(nodes):
+                return original(outputs, *args, **kwargs)
         except Exception:
             _wait_for_other_devices(backward)
             raise
         finally:
             hooks.remove()
 
+    if private.current_node() is not None:  # A node calls backward, perhaps on a device's thread.
+        adapter.passes.running_pass()
     roots = [each for each in outputs if isinstance(each, torch.Tensor)]
     gradients = gradients if len(roots) == len(outputs) else ()
     tensors = [each if isinstance(each, torch.Tensor) else None for each in inputs or ()]
@@ -132,47 +147,3 @@ def _wait_for_other_devices(backward: Backward) -> None:
     deadline = time.monotonic() + _SECONDS_FOR_OTHER_DEVICES
     while len(backward.running) > 1 and time.monotonic() < deadline:
         time.sleep(0.001)
-
-
-def graph_behind(
-    engine: Engine, outputs: Sequence[Any], inputs: Sequence[Any]
-) -> tuple[list[Node], list[torch.Tensor]]:
-    """The nodes behind `outputs`, and apart from them the leaves; of `inputs`, if there are any."""
-    roots = [engine.grad_fn(x) if isinstance(x, torch.Tensor) else x.node for x in outputs]
-    wanted, is_too_old = set(map(id, inputs)), _older_than(engine, inputs)
-    seen = {None, *roots}
-    waiting: list[Node] = [root for root in dict.fromkeys(roots) if root is not None]
-    nodes, leaves = [], []
-    while waiting:
-        node = waiting.pop()
-        if is_too_old is not None and is_too_old(node):
-            continue
-        edges = node.next_functions
-        for behind, _ in edges:
-            if behind not in seen:
-                seen.add(behind)
-                waiting.append(behind)
-        if edges or (leaf := engine.leaf(node)) is None:
-            nodes.append(node)
-        elif not wanted or id(leaf) in wanted:
-            leaves.append(leaf)
-    for node in nodes[release.SPACING :: release.SPACING]:
-        release.end_recursion_at(node)
-    return nodes, leaves
-
-
-def _older_than(engine: Engine, inputs: Sequence[Any]) -> Callable[[Node], bool] | None:
-    """Return a test for nodes that were made before all `inputs`, which the pass will not run.
-
-    Without it, a `grad()` of the newest step in a long graph would walk all the earlier steps.
-    """
-
-    def time_of(node: Node | None) -> int | None:
-        record = None if node is None else engine.record(node)
-        return None if record is None else record.period.began_at
-
-    times = [time_of(engine.grad_fn(x) if isinstance(x, torch.Tensor) else None) for x in inputs]
-    if not times or None in times:
-        return None
-    oldest = min(filter(None, times))
-    return lambda node: (time_of(node) or oldest) < oldest

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from autograd_diagnosis.trace.engine import Array, Extras, Node
+from autograd_diagnosis.trace.ranks import Ranks
 from autograd_diagnosis.trace.tables import NodeRecord
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import arrays, norms, private, release
@@ -164,6 +165,19 @@ class TorchExtras(Extras):
             each is not None and math.isfinite(norm)
             for each, norm in zip(summable, self.measure(summable, ())[0], strict=True)
         ]
+
+    def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
+        distributed = torch.distributed
+        if private.default_store is None or not distributed.is_initialized():
+            return None
+        parallel = torch.nn.parallel.DistributedDataParallel
+        modules = (module for model in models for module in model.modules())
+        wrapper = next((module for module in modules if isinstance(module, parallel)), None)
+        group = distributed.group.WORLD if wrapper is None else wrapper.process_group
+        members = tuple(distributed.get_process_group_ranks(group))
+        if len(members) < 2:
+            return None
+        return Ranks(distributed.get_rank(), members, private.default_store(), wrapper is not None)
 
     def follow_array(self, array: object, was_given: bool) -> Callable[[], bool]:
         return arrays.follow(array, was_given)

@@ -1,7 +1,7 @@
 """Notices, with no function mode, that a write may have passed PyTorch's version check by.
 
-Most aliases are only read, as in `loss.data` or `out.detach().numpy()`. So the light watch does
-not suspect a test for making one, but for writing it.
+Most aliases are only read, as in `loss.data` or `out.detach().numpy()`. So replay does not
+suspect a test for making one, but for writing it.
 """
 
 import math
@@ -97,6 +97,12 @@ class Exposure:
         return self.has_write or any(alias.is_written() for alias in self._aliases)
 
 
+class _DataProperty(property):
+    """A function mode tells an attribute by the name of its descriptor."""
+
+    __name__ = "data"
+
+
 class HiddenWrites:
     """The aliases and unversioned writes of one test."""
 
@@ -108,14 +114,19 @@ class HiddenWrites:
         # is taken for granted.
         self._written_at: dict[int, int] = {}
         self._forward_threads: set[int] = set()
+        # The storages behind aliases such as `.data`, on which `requires_grad` was set to False.
+        self.frozen_aliases: WeakTable[bool] = WeakTable()
         self.passes: list[Exposure] = []  # One for each backward pass that is under way.
 
     def install(self, patches: Patches) -> None:
         patches.wrap((torch, "from_numpy"), self._from_numpy)
-        self.numpy_patch = patches.enter_context(Patches())
-        self.numpy_patch.wrap((torch.Tensor, "numpy"), self._to_numpy)
+        # The compiler cannot trace a method that is not PyTorch's own, so these go before it runs.
+        self.method_patches = patches.enter_context(Patches())
+        self.method_patches.wrap((torch.Tensor, "numpy"), self._to_numpy)
+        self.method_patches.wrap((torch.Tensor, "requires_grad_"), self._freezing)
         data: Any = torch.Tensor.data
-        patches.set(torch.Tensor, "data", property(self._getter(data), self._setter(data)))
+        patches.set(torch.Tensor, "data", _DataProperty(self._getter(data), self._setter(data)))
+        self.method_patches.wrap((torch.Tensor, "__setattr__"), self._setting)
 
     def note_write(self) -> None:
         for exposure in list(self.passes):
@@ -154,6 +165,28 @@ class HiddenWrites:
             descriptor.__set__(tensor, value)
 
         return set
+
+    def _setting(self, original: Function) -> Function:
+        def wrapper(tensor: torch.Tensor, name: str, value: Any) -> None:
+            if not torch.compiler.is_compiling() and name == "requires_grad" and value is False:
+                self._note_freeze(tensor)
+            original(tensor, name, value)
+
+        return wrapper
+
+    def _freezing(self, original: Function) -> Function:
+        def requires_grad_(tensor: torch.Tensor, requires_grad: Any = True) -> Any:
+            if not torch.compiler.is_compiling() and requires_grad is False:
+                self._note_freeze(tensor)
+            return original(tensor, requires_grad)
+
+        return requires_grad_
+
+    def _note_freeze(self, tensor: torch.Tensor) -> None:
+        with private.NoTorchFunction():
+            is_alias = type(tensor) is torch.Tensor and not tensor.requires_grad
+            if is_alias and (storage := self._engine.storage(tensor)) is not None:
+                self.frozen_aliases.put(storage, True)
 
     def _from_numpy(self, original: Function) -> Function:
         def from_numpy(*args: Any, **kwargs: Any) -> Any:

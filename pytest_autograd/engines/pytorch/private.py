@@ -93,10 +93,10 @@ SCRIPT_CALLS = [
 BUFFER_BROADCAST = torch.distributed.is_available() and _slot(
     "distributed._broadcast_coalesced", "naming DistributedDataParallel's broadcast as a writer"
 )
-_LIGHT = "forward stacks in the light watch"
-FORMAT_STACK = _slot("format_stack", _LIGHT, torch.fx.traceback)
+_REPLAY = "forward stacks in the first run of a replay"
+FORMAT_STACK = _slot("format_stack", _REPLAY, torch.fx.traceback)
 set_anomaly_enabled: Callable[[bool, bool], None] = _find(
-    "set_anomaly_enabled", _LIGHT, lambda *_: None
+    "set_anomaly_enabled", _REPLAY, lambda *_: None
 )
 register_script_builtin = _find(
     "jit._builtins._register_builtin", "attention's fast path, whose results differ slightly"
@@ -104,7 +104,9 @@ register_script_builtin = _find(
 foreach_norm: Callable[[list[torch.Tensor]], Any] = getattr(
     torch, "_foreach_norm", lambda tensors: [each.norm() for each in tensors]
 )
-_BATCHES = "giving a loop the same batches again"
+CALL_MODULE = _slot("nn.Module._call_impl", "seeing the calls of modules")
+CLIP_BY_NORM = _slot("nn.utils.clip_grad._clip_grads_with_norm_", "seeing gradients being clipped")
+_BATCHES = "seeing the batches of a DataLoader"
 NEXT_BATCH = _slot("utils.data.dataloader._BaseDataLoaderIter.__next__", _BATCHES)
 NEXT_INDICES = _slot("utils.data.dataloader._BaseDataLoaderIter._next_index", _BATCHES)
 default_store: Callable[[], Any] | None = (

@@ -3,38 +3,48 @@
 import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
+from torch.optim import lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import ParallelForward, Region
 from autograd_diagnosis.trace.steps import Step, parameters_of
-from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch import op_warnings, private
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches, caller
 
 __tracebackhide__ = True
 
+_SCHEDULERS_WITH_OWN_STEP = [
+    each
+    for each in vars(lr_scheduler).values()
+    if isinstance(each, type)
+    and issubclass(each, lr_scheduler.LRScheduler)
+    and "step" in vars(each)
+]
 
-class _Steps(threading.local):
+
+class _RunningSteps(threading.local):
     """The steps that this thread is in, the innermost last."""
 
     def __init__(self) -> None:
-        self.running: list[Step] = []
+        self.running: list[tuple[Step, Any]] = []  # Each with its optimizer.
 
 
 class Training:
     """The patches and hooks for all that."""
 
-    def __init__(self, adapter: Adapter, mode: Mode) -> None:
+    def __init__(self, adapter: Adapter, mode: Mode, step_ended: Callable[[Any], None]) -> None:
         self._adapter = adapter
         self._trace = adapter.trace
         self._mode = mode
-        self._steps = _Steps()
+        self._step_ended = step_ended
+        self._steps = _RunningSteps()
 
     def install(self, patches: Patches) -> None:
         optimizer, module = torch.optim.Optimizer, torch.nn.Module
@@ -56,6 +66,13 @@ class Training:
         parallel = torch.nn.parallel.DistributedDataParallel
         patches.wrap((parallel, "__init__"), self._wrapping_model)
         patches.wrap((parallel, "forward"), self._calling_wrapper)
+        patches.wrap(private.CLIP_BY_NORM, self._clipping_by_norm)
+        patches.wrap((torch.nn.utils, "clip_grads_with_norm_"), self._clipping_by_norm)
+        patches.wrap((torch.nn.utils, "clip_grad_value_"), self._clipping_by_value)
+        for scheduler in _SCHEDULERS_WITH_OWN_STEP:
+            patches.wrap((scheduler, "step"), self._scheduler_step)
+
+    def install_checkpoints(self, patches: Patches) -> None:
         patches.when_imported(
             private.CHECKPOINTS, lambda: patches.wrap(private.checkpoint_slot(), self._in_region)
         )
@@ -67,14 +84,9 @@ class Training:
         if not self._is_watching():
             return None
         step = Step(self._trace, optimizer, sys._getframe(1), self._mode.left)
-        self._steps.running.append(step)
-        # Some optimizers are given the model, which is callable too.
-        if len(args) > 1 and callable(args[1]) and not isinstance(args[1], torch.nn.Module):
-            return (args[0], step.begin(args[1]), *args[2:]), kwargs
-        if callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": step.begin(kwargs["closure"])}
-        step.begin(None)
-        return None
+        self._steps.running.append((step, optimizer))
+        others, kwargs = step.begin(args[1:], kwargs)
+        return (args[0], *others), kwargs
 
     def _ending_step(self, original: Function) -> Function:
         def wrapper(block: Any, kind: Any, error: Any, traceback: Any) -> Any:
@@ -82,8 +94,10 @@ class Training:
                 return original(block, kind, error, traceback)
             finally:
                 running = () if stands_aside() else self._steps.running
-                if running and running[-1].frame is caller():
-                    self._steps.running.pop().end(succeeded=error is None)
+                if running and running[-1][0].frame is caller():
+                    step, optimizer = self._steps.running.pop()
+                    self._step_ended(optimizer)
+                    step.end(succeeded=error is None)
 
         return wrapper
 
@@ -113,10 +127,40 @@ class Training:
 
     def _scaled_step(self, original: Function) -> Function:
         def wrapper(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            result = original(scaler, optimizer, *args, **kwargs)
-            if self._is_watching() and scaler.is_enabled():
-                self._adapter.optimizers.after_scaled_step(scaler, optimizer)
-            return result
+            if not (self._is_watching() and scaler.is_enabled()):
+                return original(scaler, optimizer, *args, **kwargs)
+            run = functools.partial(original, scaler, optimizer, *args, **kwargs)
+            return self._adapter.optimizers.scaled_step(scaler, optimizer, run)
+
+        return wrapper
+
+    def _clipping_by_norm(self, original: Function) -> Function:
+        def wrapper(
+            parameters: Any, max_norm: Any, total_norm: Any, *more: Any, **options: Any
+        ) -> None:
+            parameters = _as_list(parameters)
+            original(parameters, max_norm, total_norm, *more, **options)
+            if self._is_watching():
+                self._adapter.optimizers.gradients_clipped(parameters, max_norm, total_norm)
+
+        return wrapper
+
+    def _clipping_by_value(self, original: Function) -> Function:
+        def wrapper(parameters: Any, clip_value: Any, *more: Any, **options: Any) -> None:
+            parameters = _as_list(parameters)
+            original(parameters, clip_value, *more, **options)
+            if self._is_watching():
+                self._adapter.optimizers.gradients_clipped(parameters, clip_value, None)
+
+        return wrapper
+
+    def _scheduler_step(self, original: Function) -> Function:
+        def wrapper(scheduler: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_watching():
+                return original(scheduler, *args, **kwargs)
+            op_warnings.put_first(op_warnings.FILTER)  # It warns where it precedes the first step.
+            run = functools.partial(original, scheduler, *args, **kwargs)
+            return self._adapter.optimizers.scheduler_step(scheduler, run)
 
         return wrapper
 
@@ -171,3 +215,7 @@ class Training:
             return (traced if self._is_watching() else original)(function, *args, **kwargs)
 
         return wrapper
+
+
+def _as_list(parameters: Any) -> list[torch.Tensor]:
+    return [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)

@@ -6,6 +6,7 @@ NO_OPTIMIZER = (
     "no optimizer took a step, so there was no step to rewind: the run was traced in full, as it "
     "is without --rewind. Update the weights through an optimizer to have them watched lightly"
 )
+UNTRACED_STEPS = "in the steps that were not traced, only a NaN or inf in a gradient was looked for"
 STAYS_COMPILED = "compiled code stays compiled, so the first steps were not traced"
 STEPS_IN_BACKWARD = "a step that is taken inside a backward pass is not watched, and is not rewound"
 BAD_LOSS_ONLY = "a loss was not finite while all gradients were, so no weight was harmed by it"
@@ -17,11 +18,6 @@ def no_step_yet(passes: int) -> str:
         f"no optimizer has taken a step in {passes} backward passes, and --rewind needs steps: "
         "the full trace stays on"
     )
-
-
-def watched(steps: int, has_compiled_code: bool) -> str:
-    rest = "" if has_compiled_code else "; only the first few were traced"
-    return f"the losses and gradients of {steps} steps were watched{rest}"
 
 
 def rewinding(step: int) -> str:

@@ -3,11 +3,10 @@
 import gc
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_diagnosis.recorders.vitals import unique_name
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.state import TraceState
@@ -43,7 +42,7 @@ class Models:
         self.optimizer_count = 0
         self._latest: Callable[[], Any] = lambda: None
         self._optimizers: list[weakref.ref[Any]] = []
-        self._names: WeakTable[str] = WeakTable()
+        self._seen: WeakTable[bool] = WeakTable()
         self._trained: list[weakref.ref[Any]] = []
         self._others: list[weakref.ref[Any]] = []  # These have run too, as a teacher does.
         self._slots: list[_Slot] = []
@@ -69,21 +68,18 @@ class Models:
         self._optimizers = list(map(weakref.ref, optimizers))
         self.position, self.optimizer_count = optimizers.index(optimizer), len(optimizers)
 
-    def names(self, parameters: Sequence[Tensor]) -> list[str]:
-        table = self._names
-        names = [table[key].value for key in map(id, parameters) if key in table]
-        if len(names) == len(parameters):
-            return names
-        if self._searches < _MAX_SEARCHES:
-            self._searches += 1
-            self._search()
-            self._streams.find_generators(self._is_user_code)
-        paths = {id(p): path for root in self.trained for path, p in root.named_parameters()}
-        taken: dict[str, None] = {}
-        for position, parameter in enumerate(parameters):
-            name = unique_name(_unwrapped(paths.get(id(parameter), "")), position, taken)
-            taken[self._names.put(parameter, name)] = None
-        return list(taken)
+    def find_models(self) -> None:
+        """Search for the models, if an optimizer has a parameter that is new."""
+        parameters = self._held()
+        if all(id(each) in self._seen for each in parameters) or self._searches >= _MAX_SEARCHES:
+            return
+        self._searches += 1
+        self._search()
+        self._streams.find_generators(self._is_user_code)
+        for each in parameters:
+            self._seen.put(each, True)
+        for model in self.trained:
+            self._state.sites.modules.search(model)
 
     def weights(self) -> dict[str, Tensor]:
         """Return the parameters of the trained models, and those that stand alone."""
@@ -95,7 +91,8 @@ class Models:
     def spoilt_weight(self) -> str:
         """Name a trained weight that is not finite, if there is one."""
         is_finite = self._state.engine.is_finite
-        return next((self._names.find(x) or "" for x in self._held() if not is_finite(x)), "")
+        path_of = self._state.sites.modules.path
+        return next((path_of(x) or "a weight" for x in self._held() if not is_finite(x)), "")
 
     def other_tensors(self) -> dict[str, Tensor]:
         """Return all buffers, and the weights of the models that no optimizer trains."""

@@ -2,28 +2,29 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
 from autograd_diagnosis.history.onset import RANGE
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.report import decode_finding, encode_finding
 from autograd_diagnosis.trace.adapter import Adapter
-from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector
+from autograd_diagnosis.trace.containers import cloned, rebuilt
+from autograd_diagnosis.trace.events import Fetch, OptimizerEvent
 from autograd_diagnosis.trace.evidence import LONG_RUN
-from autograd_diagnosis.trace.random_state import RandomStreams
+from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
+from autograd_diagnosis.trace.steps import parameters_of
 from pytest_autograd.rerun.rewind import messages
-from pytest_autograd.rerun.rewind.batches import cloned, rebuilt
 from pytest_autograd.rerun.rewind.hold import Hold, drop_gradients
-from pytest_autograd.rerun.rewind.loop import Indices, Loop
 from pytest_autograd.rerun.rewind.models import Models
-from pytest_autograd.rerun.rewind.monitor import Monitor, StepReading
 from pytest_autograd.rerun.rewind.playback import Playback
 from pytest_autograd.rerun.rewind.snapshot_file import SnapshotError
 from pytest_autograd.rerun.rewind.snapshots import Snapshots
-from pytest_autograd.rerun.rewind.tape import StepInputs, Tape
+from pytest_autograd.rerun.rewind.tape import StepInputs, Tape, loader_name
 from pytest_autograd.rerun.rewind.tracer import Depth, Tracer
 from pytest_autograd.rerun.rewind.untraced import (
     LOOP_ENDED,
@@ -32,6 +33,7 @@ from pytest_autograd.rerun.rewind.untraced import (
     BadStep,
     untraced_finding,
 )
+from pytest_autograd.run.policies import Checks, RunPolicy
 
 __tracebackhide__ = True
 
@@ -44,9 +46,6 @@ class Host(Protocol):
     """The runner of a script, a block or a child process."""
 
     collector: Collector
-    adapters: list[Adapter]
-
-    def checks(self) -> Sequence[type[Check]]: ...
 
     def tell(self, message: str) -> None:
         """Print a message now."""
@@ -58,7 +57,7 @@ class Host(Protocol):
         """End the program."""
 
 
-class Rewinder:
+class Rewinder(RunPolicy):
     """Watches the training on one engine.
 
     A run is healthy until its first bad step. From then on every step is held, while the loop is
@@ -66,22 +65,23 @@ class Rewinder:
     the same way.
     """
 
-    def __init__(self, host: Host, adapter: Adapter, loop: Loop) -> None:
+    def __init__(self, host: Host, adapter: Adapter, checks: Checks) -> None:
+        super().__init__(adapter, host.collector, checks)
+        collector = host.collector
         self._host = host
-        self._collector = collector = host.collector
-        self._loop = loop
+        self._extras = adapter.state.extras
         self._engine = adapter.state.engine
-        self._tracer = Tracer(adapter, collector, host.adapters, host.checks)
+        self._tracer = Tracer(adapter, collector, checks)
         self._streams = RandomStreams(adapter.state.extras)
         self._models = Models(adapter.state, self._streams, collector.spans.is_user_code)
         self._tape = Tape(self._engine, self._streams, self._models)
-        self._monitor = Monitor(adapter.state, collector, self._models)
         self._hold = Hold()
         self._steps = 0
         self._passes = 0
         self._scaler: Any = None  # That of the latest step.
         self._has_stepped = False
-        self._is_in_step = False
+        self._passes_at_look = 0
+        self._random_at_step: RandomState | None = None
         self._looks = 0  # How often this step's gradients were looked at.
         self._is_warming_up = collector.settings.resume is None
         self._suspected_until = 0
@@ -92,7 +92,7 @@ class Rewinder:
         self._playback: Playback | None = None
         self._is_resumed = collector.settings.resume is not None
         self._awaits_snapshot = self._is_resumed
-        self._snapshots = Snapshots(collector, loop, self._models)
+        self._snapshots = Snapshots(collector, self._extras, self._models)
         self._held_steps = 0  # Those before the snapshot is loaded.
         self._verdict: Finding | None = None
 
@@ -101,101 +101,87 @@ class Rewinder:
         return self._playback is None and not self._awaits_snapshot
 
     def start(self) -> None:
+        self.adapter.start(self.collector, self.checks, Level.STEPS, self)
         self._switch_trace()
 
     def stop(self) -> None:
         self._hold.end()
-        self._tracer.switch(Depth.OFF)
+        super().stop()
 
-    def next_batch(self, loader: str, fetch: Callable[[], tuple[Any, Indices]]) -> Any:
+    def next_batch(self, fetch: Fetch, load: Callable[[], None]) -> None:
+        loader = loader_name(fetch.dataset, fetch.sampler)
         if self._playback is not None:
             with self._tracer.unseen():
                 if (again := self._playback.next_batch(loader)) is not None:
-                    batch = rebuilt(again.batch, self._engine.tensor_type, cloned)
-                    self._tracer.label(batch, again.indices)
-                    return batch
+                    fetch.batch = rebuilt(again.batch, self._engine.tensor_type, cloned)
+                    fetch.indices = again.indices
+                    return
         try:
-            batch, indices = fetch()
+            load()
         except StopIteration:
             self._tape.loader_ended(loader, self._passes)
             raise
-        with self._tracer.unseen():
-            if self._playback is None:
-                self._tape.add(loader, batch, indices, self._passes)
-            if self._tracer.finds_errors:
-                self._tracer.label(batch, indices)
-        return batch
-
-    def backward_started(self, roots: Sequence[Any], accumulates: bool) -> None:
-        self._passes += 1
-        if not self._tracer.is_on:
-            self._collector.backward_count += 1
-            self._collector.listener.backward_started()
-        if accumulates:
+        if self._playback is None:
             with self._tracer.unseen():
-                self._monitor.note_pass(roots)
+                self._tape.add(loader, fetch.batch, fetch.indices, self._passes)
+
+    def backward_ended(self) -> None:
+        self._passes += 1
         if self._passes == _PASSES_WITHOUT_A_STEP and not self._has_stepped:
             self._host.tell(messages.no_step_yet(self._passes))
 
-    def stepped_in_backward(self) -> None:
-        self._collector.remarks[messages.STEPS_IN_BACKWARD] = None
-
-    def step_started(self, optimizer: Any, scaler: Any) -> None:
+    def step_started(self, optimizer: Any) -> None:
+        if self._is_in_backward():
+            self.collector.unwatched[messages.STEPS_IN_BACKWARD] = None
+            return
         if self._verdict is not None:  # The program has caught its end, and trains on.
             self._host.abort(self._verdict)
         self._hold.end()
-        self._models.meet(optimizer)
-        self._has_stepped = self._collector.has_optimizer = True
-        self._scaler, self._is_in_step, self._looks = scaler, True, 0
+        self._has_stepped, self._looks, self._random_at_step = True, 0, None
+        with self._tracer.unseen():
+            self._models.meet(optimizer)
+            self._models.find_models()
+            if self._is_healthy and self._passes == self._passes_at_look:
+                self._random_at_step = self._streams.read()
 
-    def run_closure(self, optimizer: Any, closure: Callable[[], Any]) -> Any:
+    def step_due(self, step: OptimizerEvent, closure: Callable[[], Any] | None) -> None:
         """A closure that holds all of a step's passes is run again at once, where it goes bad."""
+        optimizer, self._scaler = step.optimizer, step.scaler
+        if self._is_in_backward():
+            return
         self._hold.end()
-        random = None
-        if self._is_healthy and not self._monitor.passes:
-            with self._tracer.unseen():
-                random = self._streams.read()
-        result = closure()
         if self._looks and optimizer.param_groups[0].get("line_search_fn") and self._is_healthy:
-            return result  # A line search backs away from a trial point that overflows.
-        has_passes = self._monitor.passes > 0
-        self._look(optimizer)
-        if self._bad is not None and random is not None and has_passes and self._are_ranks_ready():
+            return  # A line search backs away from a trial point that overflows.
+        self._look(step)
+        random = self._random_at_step
+        if self._bad is not None and closure and random is not None and self._are_ranks_ready():
             self._tracer.switch(Depth.ERRORS)
             with self._tracer.unseen():
                 drop_gradients(optimizer)
                 self._streams.restore(random)
                 self._models.restore_buffers(self._bad.take.buffers)
             self._count_from(self._bad.take)
-            result = closure()
-            self._look(optimizer)
-        self._hold_if_needed(optimizer)
-        return result
-
-    def examine(self, optimizer: Any) -> None:
-        """The gradients are there, and no weight has been touched."""
-        self._look(optimizer)
+            closure()
+            self._look(step)
         self._hold_if_needed(optimizer)
 
-    def step_finished(self, optimizer: Any, is_skipped: bool = False) -> None:
+    def step_ended(self, step: OptimizerEvent) -> None:
+        if self._is_in_backward():
+            return
         self._hold.end()
-        self._is_in_step = False
         if self._is_healthy:
-            self._steps += not is_skipped
+            self._steps += not step.record.is_skipped
             with self._tracer.unseen():
-                self._tape.step_ended(self._collector.backward_count)
-            if not self._tracer.is_on and self._steps >= self._probed_step and not self._is_resumed:
-                self._collector.step_count = self._steps
-                return
+                self._tape.step_ended(self.collector.backward_count)
         elif self._awaits_snapshot:
-            self._resume_if_due(optimizer)
+            self._resume_if_due(step.optimizer)
         else:
             self._play_on()
         self._switch_trace()
 
-    def traced_step_ended(self) -> None:
-        if not self._is_in_step:
-            self._switch_trace()
+    def _is_in_backward(self) -> bool:
+        backward = self.adapter.trace.thread.backward
+        return backward is not None and not backward.is_over
 
     def check_suspects(self) -> None:
         """A check has evidence that later steps may still disprove."""
@@ -206,14 +192,16 @@ class Rewinder:
         if self._is_resumed or not self._is_healthy:
             return
         if self._is_warming_up:
-            self._collector.remarks[messages.STAYS_COMPILED] = None
+            self.collector.unwatched[messages.STAYS_COMPILED] = None
         self._has_compiled_code, self._is_warming_up = True, False
         self._tracer.switch(Depth.OFF)
 
-    def conclude(self, error: BaseException | None) -> None:
-        """The program has ended, perhaps with `error`."""
+    def program_ended(self, error: BaseException | None) -> None:
+        self.adapter.conclude()
         self._hold.end()
-        remarks = self._collector.remarks
+        remarks = self.collector.remarks
+        if self.collector.traced_passes < self.collector.backward_count:
+            self.collector.unwatched[messages.UNTRACED_STEPS] = None
         if self._verdict is not None or not self._passes:
             return
         if not self._has_stepped:
@@ -224,43 +212,55 @@ class Rewinder:
             remarks[messages.NEVER_RESUMED] = None
         elif self._playback is not None and self._first_error() is None:
             remarks[messages.resume_cut_short(self._steps + 1, self._playback.played)] = None
-        elif self._is_healthy and not self._tracer.finds_errors:
-            remarks[messages.watched(self._steps, self._has_compiled_code)] = None
-            if error is not None and self._first_error() is None:
-                remarks[messages.failed_untraced(self._steps + 1, self._tape.current.passes)] = None
-                with self._tracer.unseen():
-                    takes = self._tape.up_to_unfinished_step()
-                    self._snapshots.save(takes, self._steps + 1, self._scaler)
+        elif self._is_healthy and not self._tracer.finds_errors and error is not None:
+            self._note_untraced_failure()
 
-    def _look(self, optimizer: Any) -> None:
-        signs, has_passes = None, self._monitor.passes > 0
+    def _note_untraced_failure(self) -> None:
+        if self._first_error() is None:
+            remark = messages.failed_untraced(self._steps + 1, self._tape.current.passes)
+            self.collector.remarks[remark] = None
+            with self._tracer.unseen():
+                takes = self._tape.up_to_unfinished_step()
+                self._snapshots.save(takes, self._steps + 1, self._scaler)
+
+    def _look(self, step: OptimizerEvent) -> None:
+        record, spoilt = step.record, []
+        has_passes, self._passes_at_look = self._passes > self._passes_at_look, self._passes
         with self._tracer.unseen():
-            signs = self._monitor.read(optimizer, self._scaler)
-            if self._is_healthy and not self._looks:
-                self._record(optimizer, signs)
+            spoilt = record.non_finite_parameters
+            if self._looks or (has_passes and self._models.optimizer_count > 1):
+                spoilt = self._with_non_finite_gradients()
+            if self._is_healthy and not self._looks and not spoilt:
+                self._plan_probe(record)
         self._looks += 1
-        if signs is None or not signs.non_finite_parameters:
+        if not spoilt:
             return
         if not self._is_healthy and not has_passes:
             return  # These gradients are left over from the pass that an earlier step was held for.
         if self._awaits_snapshot and self._snapshots.to_resume().step > 1:
             return
-        if not self._is_bad_on_some_rank(signs):
+        if not self._is_bad_on_some_rank(record):
             return
         if self._bad is None:
-            self._begin_rewind(signs)
+            self._begin_rewind(record, spoilt)
         if self._tracer.finds_errors:
-            self._end_with_cause(optimizer)
+            self._end_with_cause(step.optimizer)
 
-    def _record(self, optimizer: Any, signs: StepReading) -> None:
+    def _with_non_finite_gradients(self) -> list[str]:
+        """One pass may feed several optimizers, and then none of them may step."""
+        state = self.adapter.state
+        held = [each for optimizer in self._models.optimizers for each in parameters_of(optimizer)]
+        held = [each for each in held if each.grad is not None]
+        finite = state.are_finite([each.grad for each in held])
+        path_of = state.sites.modules.path
+        return [path_of(x) or "a weight" for x, ok in zip(held, finite, strict=True) if not ok]
+
+    def _plan_probe(self, record: StepRecord) -> None:
         step = self._steps + 1
-        self._monitor.record(optimizer, step, signs, self._tape.latest_fetches)
-        if signs.non_finite_parameters:
-            return
-        if signs.has_bad_loss and not self._tracer.finds_errors:
-            self._collector.remarks.setdefault(messages.BAD_LOSS_ONLY)
+        if record.has_bad_loss and not self._tracer.finds_errors:
+            self.collector.remarks.setdefault(messages.BAD_LOSS_ONLY)
         # Each time that the gradients triple, the next step is traced for the terms of its loss.
-        norm = math.hypot(*signs.norms.values())
+        norm = math.hypot(*(each.unclipped_norm or 0.0 for each in record.weights))
         if self._is_warming_up or norm > RANGE * self._probed_norm:
             self._probed_norm = max(norm, self._probed_norm)
             if not self._is_warming_up and not self._has_compiled_code:
@@ -277,31 +277,33 @@ class Rewinder:
         with self._tracer.unseen():
             self._hold.begin(optimizer)
 
-    def _is_bad_on_some_rank(self, signs: StepReading) -> bool:
+    def _is_bad_on_some_rank(self, record: StepRecord) -> bool:
         """Under a loss scaler, only the rank whose own loss is bad can tell it from an overflow."""
-        ranks = self._loop.ranks(self._models.trained)
+        # Overflows are how a scaler finds its scale, but it never needs one below 1.
+        is_bad = record.loss_scale is None or record.has_bad_loss or record.loss_scale < 1
+        ranks = self._extras.ranks(self._models.trained)
         if ranks is None or not ranks.share_gradients:
-            return signs.is_bad
-        return any(ranks.exchange(signs.is_bad) or [signs.is_bad])
+            return is_bad
+        return any(ranks.exchange(is_bad) or [is_bad])
 
     def _are_ranks_ready(self) -> bool:
         """To run a closure again adds collectives, so all ranks have to do it or none."""
-        ranks = self._loop.ranks(self._models.trained)
+        ranks = self._extras.ranks(self._models.trained)
         return ranks is None or ranks.exchange(True) is not None
 
-    def _begin_rewind(self, signs: StepReading) -> None:
+    def _begin_rewind(self, record: StepRecord, spoilt: list[str]) -> None:
         with self._tracer.unseen():
             site = self._tracer.adapter.state.sites.capture("step", sys._getframe())
             take = self._tape.current if self._playback is None else self._playback.bad
-            self._bad = BadStep(self._steps + 1, self._collector.backward_count, site, signs, take)
+            self._bad = BadStep(
+                self._steps + 1, self.collector.backward_count, site, record, spoilt, take
+            )
             if self._playback is not None:
                 return
             takes = self._tape.up_to_this_step()
-            self._collector.vitals.spoilt_weight = self._models.spoilt_weight()
+            self.collector.clues.spoilt_weight = self._models.spoilt_weight()
             self._playback = Playback(takes, self._streams, self._models)
             self._awaits_snapshot = False
-            for fetch in (fetch for each in takes for fetch in each.fetches):
-                self._tracer.label(fetch.batch, fetch.indices)
             if not self._tracer.finds_errors:
                 self._host.tell(messages.rewinding(self._steps + 1))
             self._snapshots.save(takes, self._steps + 1, self._scaler)
@@ -316,15 +318,17 @@ class Rewinder:
 
     def _count_from(self, take: StepInputs) -> None:
         """A step that is run again keeps its number, and its passes keep theirs."""
-        self._collector.step_count, self._collector.backward_count = self._steps, take.passes
+        collector = self.collector
+        collector.step_count, collector.backward_count = self._steps, take.passes
+        collector.traced_passes = min(collector.traced_passes, take.passes)
 
     def _end_with_cause(self, optimizer: Any) -> NoReturn:
         self._tracer.adapter.optimizers.step_held(optimizer)
         self._host.show_findings()
         finding = self._first_error()
         # The rank with the cause has printed it by now, so no launcher can kill it too early.
-        if (ranks := self._loop.ranks(self._models.trained)) is not None:
-            root = self._collector.spans.root
+        if (ranks := self._extras.ranks(self._models.trained)) is not None:
+            root = self.collector.spans.root
             theirs = ranks.exchange(finding and encode_finding(finding, root)) or []
             if finding is None and any(theirs):
                 finding = decode_finding(next(filter(None, theirs)), root)
@@ -339,26 +343,24 @@ class Rewinder:
         self._host.abort(finding)
 
     def _first_error(self) -> Finding | None:
-        return next((f for f in self._collector.findings if f.severity is Severity.ERROR), None)
+        return next((f for f in self.collector.findings if f.severity is Severity.ERROR), None)
 
     def _report_untraced(self, reason: str) -> Finding:
         assert self._bad is not None
-        diagnosis = untraced_finding(self._bad, reason, self._collector, self._engine.name)
-        self._collector.report(diagnosis)
+        diagnosis = untraced_finding(self._bad, reason, self.collector, self._engine.name)
+        self.collector.report(diagnosis)
         return diagnosis.finding
 
     def _switch_trace(self) -> None:
-        if not self._tracer.can_switch:
-            return
         if self._has_stepped:
-            self._collector.step_count = self._steps
+            self.collector.step_count = self._steps
         # A few steps prove little, so the trace follows a suspicion for as long as a check would.
         is_settled = self._steps > self._suspected_until or self._steps >= LONG_RUN
         if self._is_warming_up and self._steps >= TRACED_STEPS and is_settled and self._is_healthy:
             self._is_warming_up = False
-            self._tracer.adapter.conclude()
+            self.adapter.conclude(Level.OPS)
             self._tracer.switch(Depth.OFF)
-            self._collector.announce()
+            self.collector.announce()
         if not self._is_healthy:
             depth = Depth.ERRORS
         elif self._is_warming_up or self._is_resumed:
@@ -381,7 +383,7 @@ class Rewinder:
         with self._tracer.unseen():
             takes = saved.load_into(self._models, self._scaler)
             self._playback = Playback(takes, self._streams, self._models)
-            self._collector.vitals.recalled = saved.onset
+            self.collector.clues.recalled = saved.onset
             self._steps, self._awaits_snapshot = saved.step - 1, False
             self._snapshots.release()
         if self._playback is None:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from autograd_diagnosis.history.vitals import Account
+from autograd_diagnosis.history.clues import Account
+from autograd_diagnosis.trace.containers import cloned, rebuilt
 from autograd_diagnosis.trace.engine import Tensor
-from pytest_autograd.rerun.rewind.batches import cloned, rebuilt
 from pytest_autograd.rerun.rewind.models import Models
 from pytest_autograd.rerun.rewind.packing import PackingError, pack, unpack
 from pytest_autograd.rerun.rewind.snapshot_file import SnapshotError, read_snapshot

@@ -6,8 +6,8 @@ from typing import Any
 
 from autograd_diagnosis.explain.onset import explain_onset
 from autograd_diagnosis.trace.collector import Collector
+from autograd_diagnosis.trace.engine import Extras
 from pytest_autograd.rerun.rewind import messages
-from pytest_autograd.rerun.rewind.loop import Loop
 from pytest_autograd.rerun.rewind.models import Models
 from pytest_autograd.rerun.rewind.packing import PackingError
 from pytest_autograd.rerun.rewind.saved_run import SavedRun, state_of_run
@@ -18,19 +18,19 @@ from pytest_autograd.rerun.rewind.tape import StepInputs
 class Snapshots:
     """Acts on the settings `snapshot` and `resume`."""
 
-    def __init__(self, collector: Collector, loop: Loop, models: Models) -> None:
+    def __init__(self, collector: Collector, extras: Extras, models: Models) -> None:
         self._collector = collector
-        self._loop = loop
+        self._extras = extras
         self._models = models
         self._saved: SavedRun | None = None
 
     def save(self, takes: Sequence[StepInputs], step: int, scaler: Any) -> None:
         """A failure becomes a remark, as the finding matters more."""
-        collector, api = self._collector, self._loop.api
+        collector, api = self._collector, self._extras.api
         if collector.settings.snapshot is None or not self._models.optimizers:
             return
         file = self._own_file(collector.settings.snapshot)
-        onset = explain_onset(collector.vitals, collector.spans)
+        onset = explain_onset(collector)
         try:
             state = state_of_run(api, self._models, takes, step, scaler, onset)
             write_snapshot(file, state, api)
@@ -44,7 +44,7 @@ class Snapshots:
         if self._saved is None:
             assert self._collector.settings.resume is not None
             saved = SavedRun(self._own_file(self._collector.settings.resume))
-            if saved.engine != self._loop.api.__name__:
+            if saved.engine != self._extras.api.__name__:
                 raise SnapshotError(messages.other_engine(saved.file, saved.engine))
             self._saved = saved
         return self._saved
@@ -54,5 +54,5 @@ class Snapshots:
         self._saved = None
 
     def _own_file(self, file: str) -> Path:
-        ranks = self._loop.ranks()
+        ranks = self._extras.ranks()
         return file_of_rank(file, ranks.own if ranks else None)

@@ -1,13 +1,14 @@
 """Keeps what the last few steps began with: random state, buffers and batches."""
 
+import contextlib
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from autograd_diagnosis.trace.containers import cloned, rebuilt
 from autograd_diagnosis.trace.engine import Engine, Tensor
 from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
-from pytest_autograd.rerun.rewind.batches import cloned, rebuilt
-from pytest_autograd.rerun.rewind.loop import Indices
 from pytest_autograd.rerun.rewind.models import Buffers, Models
 
 MAX_BATCHES = 1024  # For one step.
@@ -22,7 +23,7 @@ class Fetch:
 
     loader: str
     batch: Any
-    indices: Indices
+    indices: Sequence[int]
     random: RandomState  # From just after it was loaded, as loading may draw numbers too.
 
 
@@ -54,7 +55,7 @@ class Tape:
         self._training: set[str] = set()
         self._evaluating: set[str] = set()
 
-    def add(self, loader: str, batch: Any, indices: Indices, passes: int) -> None:
+    def add(self, loader: str, batch: Any, indices: Sequence[int], passes: int) -> None:
         self._note_use(loader, passes)
         take = self.current
         if loader in self._evaluating or not self._engine.is_grad_enabled():
@@ -75,10 +76,6 @@ class Tape:
             take.fetches = [each for each in take.fetches if each.loader != loader]
             take.size, take.flaw = 0, ""
             self._versions.clear()
-
-    def latest_fetches(self) -> list[Fetch]:
-        """A loop that fetches ahead has got a part of this step's batches in the last one."""
-        return [*(self.earlier[-1].fetches if self.earlier else ()), *self.current.fetches]
 
     def up_to_this_step(self) -> list[StepInputs]:
         """Return all takes. The last is that of the step which has begun."""
@@ -126,3 +123,13 @@ class Tape:
             self._evaluating.discard(loader)
         if self._engine.is_grad_enabled() or loader not in self._passes_at_fetch:
             self._passes_at_fetch[loader] = passes
+
+
+def loader_name(dataset: Any, sampler: Any) -> str:
+    """Return a name that is the same in the next epoch's loader, and in another process."""
+    size = None
+    if hasattr(type(dataset), "__getitem__"):
+        with contextlib.suppress(Exception):  # A data set need not know its length.
+            size = len(dataset)
+    order = type(getattr(sampler, "sampler", sampler)).__name__
+    return f"{type(dataset).__name__} of {size}, {order}"

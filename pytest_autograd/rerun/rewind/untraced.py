@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.explain.onset import explain_onset
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.finding import Finding, Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.collector import Collector
-from pytest_autograd.rerun.rewind.monitor import StepReading
 from pytest_autograd.rerun.rewind.tape import StepInputs
 
 _MAX_INDICES = 32
@@ -28,17 +28,18 @@ class BadStep:
     number: int
     backward_number: int
     site: Site
-    signs: StepReading
+    record: StepRecord
+    non_finite_parameters: list[str]
     take: StepInputs
 
 
 def untraced_finding(bad: BadStep, reason: str, collector: Collector, engine: str) -> Diagnosis:
-    victim = "the loss" if bad.signs.has_bad_loss else "a gradient"
-    onset = explain_onset(collector.vitals, collector.spans)
+    victim = "the loss" if bad.record.has_bad_loss else "a gradient"
+    onset = explain_onset(collector)
     label = "it was noticed here, before the step changed a weight"
     trace_it = f"trace that step in a new run: `autograd-run --from-step {bad.take.passes + 1}`"
     finding = Finding(
-        Kind.NAN_FORWARD if bad.signs.has_bad_loss else Kind.NAN_GRADIENT,
+        Kind.NAN_FORWARD if bad.record.has_bad_loss else Kind.NAN_GRADIENT,
         f"a NaN or inf reached {victim} in step {bad.number}, and its origin was not seen",
         onset.help or trace_it,
         (collector.spans.span(bad.site, Role.CAUSE, label),),
@@ -52,20 +53,20 @@ def untraced_finding(bad: BadStep, reason: str, collector: Collector, engine: st
 
 
 def _evidence(bad: BadStep, collector: Collector) -> Iterator[str]:
-    signs = bad.signs
+    record = bad.record
     if bad.take.flaw:
         yield f"the step could not be given the same batches: {bad.take.flaw}"
     more = (
-        f" and of {len(signs.non_finite_parameters) - 1} more"
-        if len(signs.non_finite_parameters) > 1
+        f" and of {len(bad.non_finite_parameters) - 1} more"
+        if len(bad.non_finite_parameters) > 1
         else ""
     )
-    yield f"the gradient of `{signs.non_finite_parameters[0]}`{more} was not finite"
-    numbers = {"loss": signs.loss, "learning rate": signs.rate, "loss scale": signs.scale}
+    yield f"the gradient of `{bad.non_finite_parameters[0]}`{more} was not finite"
+    numbers = {"loss": record.loss, "learning rate": record.rate, "loss scale": record.loss_scale}
     known = [f"the {name} was {value:.4g}" for name, value in numbers.items() if value is not None]
     if known:
         yield ", ".join(known)
-    latest = [each.recent[-1] for each in collector.vitals.timelines]
+    latest = [s for each in collector.history.timelines for s in each.recent if s.last < bad.number]
     last = max(latest, key=lambda sample: sample.last, default=None)
     if last is not None and last.norm is not None:
         loss = f"the loss was {last.loss.high:.4g} and " if last.loss else ""

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import pytest_autograd
-from autograd_diagnosis.history.timeline import MAX_OLDER
-from autograd_diagnosis.history.vitals import MAX_STEPS, Vitals
 from tests.pytest_autograd.rewind.training import (
     finding_of,
     loss_of,
@@ -58,7 +56,7 @@ def test_a_healthy_run_is_the_same_bit_for_bit(torch, capsys):
     with pytest_autograd.watch(rewind=True) as block:
         watched = run()
     assert watched == run() and not block.findings
-    assert "of 40 steps were watched" in capsys.readouterr().err
+    assert "in 40 backward passes, of which 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("bad, step", [(3, 1), (43, 6), (83, 11), (155, 20)])
@@ -278,12 +276,3 @@ def test_old_batches_and_models_are_let_go(torch):
         gc.collect()
         assert weight() is None
         assert sum(each() is not None for each in seen) <= 4
-
-
-def test_the_vitals_are_bounded_and_keep_their_extremes():
-    vitals = Vitals()
-    for step in range(1, 5001):
-        vitals.add_step("SGD", step, 1.0, 0.1, {"weight": 99.0 if step == 700 else 1.0})
-    (timeline,) = vitals.timelines
-    assert len(timeline.samples) <= MAX_STEPS + MAX_OLDER and timeline.samples[-1].first == 5000
-    assert max(each.norm.high for each in timeline.samples) == 99

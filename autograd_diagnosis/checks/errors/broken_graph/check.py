@@ -15,11 +15,12 @@ from autograd_diagnosis.source.flow import is_only_looked_at
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.search import loaded_files, statements_in
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Call, Failure
 from autograd_diagnosis.trace.graph import nodes_behind, record_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
 

@@ -14,10 +14,9 @@ from autograd_diagnosis.checks.errors.non_finite.uses import NonFiniteUses
 from autograd_diagnosis.explain.nodes import node_values
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.loss_terms import LossTerms
-from autograd_diagnosis.recorders.vitals import VitalsRecorder
 from autograd_diagnosis.source.sites import Locals
 from autograd_diagnosis.trace.actors import Actor, actor_at
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf, is_view_of
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import (
@@ -29,6 +28,7 @@ from autograd_diagnosis.trace.events import (
     OptimizerEvent,
 )
 from autograd_diagnosis.trace.graph import record_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
@@ -41,8 +41,6 @@ class NonFinite(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         context.check(LossTerms)
-        if not self.collector.settings.rewind:
-            context.check(VitalsRecorder)
         self._forward = ForwardTaints(self.state)
         self._tainted = self._forward.tainted
         self._gradients = GradientTaints(self.state, self._forward)

@@ -44,15 +44,15 @@ def explain_taints(check: Check, taints: Taints, victim: str, site: Site | None)
         notes.append(f"it reached {victim} ({spans.place(site)})")
     doubts = _doubts(origin, taint.is_guess, bool(rivals))
     help = help_for(taint, check.collector)
-    onset = explain_onset(check.collector.vitals, spans)
+    onset = explain_onset(check.collector)
     if origin.source in (Source.COMPUTED, Source.BACKWARD) or origin.is_runaway:
         notes += onset.notes
         # An op that fails at modest values needs its own fix, whatever has grown.
         help = (origin.is_runaway and onset.help) or help
-    if origin.source is Source.UNSEEN and (weight := check.collector.vitals.spoilt_weight):
+    if origin.source is Source.UNSEEN and (weight := check.collector.clues.spoilt_weight):
         notes.append(f"`{weight}` was not finite before this step, though the gradients were")
         help = "the last update or code between the steps wrote it: trace those with `--from-step`"
-    if BatchRows in check.context.checks and not origin.is_runaway and origin.bad_rows == 1:
+    if BatchRows in check.context.handlers and not origin.is_runaway and origin.bad_rows == 1:
         row = check.context.check(BatchRows).row_of_batch(origin.site, origin.index[0], origin.rows)
         notes += [f"one row is to blame: {row}"] if row else []
 

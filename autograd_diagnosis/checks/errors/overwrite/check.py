@@ -8,9 +8,10 @@ from autograd_diagnosis.explain.nodes import in_backward, when_called
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders import reads
 from autograd_diagnosis.recorders.saved_tensors import Need, Saved, SavedTensors, Write
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, NodeRun
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import NodeRecord
 
 

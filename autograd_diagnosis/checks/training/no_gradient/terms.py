@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 from autograd_diagnosis.checks.training.no_gradient.graph import is_followed
-from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithoutGradient
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.model.finding import Role
@@ -19,10 +18,10 @@ from autograd_diagnosis.recorders.cuts import (
 )
 from autograd_diagnosis.source.flow import flows_into
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, weights
 from autograd_diagnosis.trace.graph import parents_of, record_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.tables import NodeRecord
 
@@ -43,8 +42,6 @@ class TermsWithoutGraph(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._cuts = context.check(Cuts)
-        # Where a weight gets no gradient at all for the same cause, that says more.
-        context.check(WeightsWithoutGradient)
         self._has_terms = False
         self._in_loss: dict[Cut, Site] = {}
         self._flows: dict[tuple[Cut, tuple[int, ...]], bool] = {}
@@ -120,7 +117,7 @@ class TermsWithoutGraph(EvidenceCheck):
         what, help = describe_cut(self.spans, cut)
         held = sum(leaf.is_in_optimizer for leaf in leaves_behind(cut))
         added = self.spans.span(added_at, Role.STEP, "it joins the loss as a constant")
-        return self.diagnose(
+        diagnosis = self.diagnose(
             Kind.NO_GRADIENT,
             f"{what}, so a term of the loss teaches nothing",
             cut.site,
@@ -132,6 +129,8 @@ class TermsWithoutGraph(EvidenceCheck):
             ],
             others=[added, *switch_of(self.spans, cut)],
         )
+        diagnosis.is_fallback = True  # A weight may get no gradient at all for the same cause.
+        return diagnosis
 
 
 def _passes_terms_on(record: NodeRecord, parents: int) -> bool:

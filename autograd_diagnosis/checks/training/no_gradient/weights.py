@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from autograd_diagnosis.checks.training.no_gradient.graph import Survey, is_followed, is_layer
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
+from autograd_diagnosis.history.record import StepRecord, WeightRecord
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import (
     Cut,
@@ -19,13 +20,13 @@ from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.actors import Actor, actor_at
-from autograd_diagnosis.trace.check import Context
 from autograd_diagnosis.trace.engine import Tensor, is_all_zero
 from autograd_diagnosis.trace.events import Backward, NodeRun, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
 from autograd_diagnosis.trace.graph import parents_of
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
-from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
 
 MAX_SEARCHES = 3  # After so many steps with a use and no cause, a weight is taken to be idle.
 
@@ -47,7 +48,6 @@ class Suspect:
     """A held weight that has had no gradient so far, or only zeros."""
 
     use: Use
-    since: int
     steps: int = 0
     searches: int = 0
     has_zeros: bool = False
@@ -63,10 +63,13 @@ class WeightsWithoutGradient(EvidenceCheck):
         super().__init__(context)
         self._cuts = context.check(Cuts)
         self._uses = context.check(Uses)
-        self._learned: WeakTable[bool] = WeakTable()
         self._suspects: WeakTable[Suspect] = WeakTable()
         self._survey = Survey(self.engine, self._cuts)
         self._zeroed: dict[LeafRecord, Suspect] = {}  # Those whose flat op this pass looks for.
+
+    @classmethod
+    def suspects(cls, record: StepRecord) -> bool:
+        return not all(weight.has_learned for weight in record.weights)
 
     def backward_started(self, backward: Backward) -> None:
         if not self._suspects or not backward.accumulates:
@@ -104,14 +107,8 @@ class WeightsWithoutGradient(EvidenceCheck):
 
     def before_step(self, step: OptimizerEvent) -> None:
         groups: dict[object, list[tuple[Suspect, Tensor]]] = {}
-        unproven = [
-            (tensor, leaf)
-            for tensor, leaf in step.parameters
-            if id(tensor) not in self._learned and tensor.requires_grad
-        ]
-        zeros = self._are_zeros([tensor.grad for tensor, _ in unproven]) if unproven else ()
-        for (tensor, leaf), has_zeros in zip(unproven, zeros, strict=True):
-            suspect = self._update(step, tensor, leaf, has_zeros)
+        for weight in step.record.weights:
+            suspect, tensor = self._update(step, weight), weight.tensor
             if suspect is not None and suspect.cause is not None:
                 groups.setdefault(self.spans.place(suspect.cause.site), []).append(
                     (suspect, tensor)
@@ -126,40 +123,22 @@ class WeightsWithoutGradient(EvidenceCheck):
         # A cause is only looked for from the second step on.
         self.weigh(step.identity, causes, unseen=1)
 
-    def _are_zeros(self, gradients: list[Tensor | None]) -> list[bool]:
-        """This is `is_all_zero` for all the gradients, with one wait for their device."""
-        readable = [x for x in gradients if x is not None and self.engine.storage(x) is not None]
-        space = self.state.workspace(readable)
-        has_values = space.read([(space.values(each) != 0).any() for each in readable])
-        zeros = {id(x) for x, has_some in zip(readable, has_values, strict=True) if not has_some}
-        return [id(each) in zeros for each in gradients]
-
-    def _update(
-        self, step: OptimizerEvent, tensor: Tensor, leaf: LeafRecord, has_zeros: bool
-    ) -> Suspect | None:
-        """Count a step for a weight, unless it shows that the weight learns."""
-        suspect, gradient = self._suspects.find(tensor), tensor.grad
-        if gradient is None:
-            is_updated_by_hand = suspect is not None and leaf.written_at > suspect.since
-            has_learned = bool(
-                leaf.last_backward_with_gradient and not (suspect and suspect.has_zeros)
-            )
-            has_learned |= is_updated_by_hand and not (suspect and suspect.has_zeros)
-        else:
-            has_learned = not has_zeros
-        if has_learned:
-            self._learned.put(tensor, True)
-            self._suspects.discard(tensor)
-            self._uses.unwatch(tensor, self)
+    def _update(self, step: OptimizerEvent, weight: WeightRecord) -> Suspect | None:
+        """Count a step for a weight, unless it has learned."""
+        tensor = weight.tensor
+        suspect = self._suspects.find(tensor)
+        if weight.has_learned:
+            if suspect is not None and tensor.requires_grad:
+                self._suspects.discard(tensor)
+                self._uses.unwatch(tensor, self)
             return None
-        if suspect is None:
-            suspect = self._suspects.put(tensor, Suspect(self._uses.watch(tensor, self), now()))
+        suspect = suspect or self._suspects.put(tensor, Suspect(self._uses.watch(tensor, self)))
         suspect.steps += 1
-        suspect.has_zeros |= gradient is not None
+        suspect.has_zeros = weight.has_only_zeros
         if suspect.use.site and suspect.cause is None and suspect.searches < MAX_SEARCHES:
             suspect.searches += 1
             if not suspect.has_zeros:
-                suspect.cause = self._cut_off(tensor, leaf) or self._dropped(suspect.use)
+                suspect.cause = self._cut_off(tensor) or self._dropped(suspect.use)
             if suspect.use.has_graph and not self.collector.backward_count:
                 help = "call `backward()` on the loss before the step"
                 suspect.cause = Obstacle(
@@ -167,7 +146,8 @@ class WeightsWithoutGradient(EvidenceCheck):
                 )
         return suspect
 
-    def _cut_off(self, tensor: Tensor, leaf: LeafRecord) -> Obstacle | None:
+    def _cut_off(self, tensor: Tensor) -> Obstacle | None:
+        leaf = self.state.leaf(tensor)
         marks = [mark for mark in self._survey.marks if leaf in leaves_behind(mark.cut)]
         for mark in likeliest_first(marks):
             if is_followed(self.spans, mark) and not self._is_meant(mark, tensor):

@@ -19,9 +19,10 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.actors import Actor
-from autograd_diagnosis.trace.check import Check, Context
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.errors import Problem
 from autograd_diagnosis.trace.events import Call, Failure
+from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op
 
 MAX_TESTS = 16  # For each Function. Its calls number 1, 2, 4, 8 and so on are tested.

@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 from collections import UserDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from autograd_diagnosis.trace.engine import Tensor
 
 _MAX_DEPTH = 8
+_MAX_ITEMS = 64  # Of a longer list, such as one of tokens, so many are searched for tensors.
 
 
 def rebuilt(
@@ -40,15 +41,22 @@ def rebuilt(
     return value
 
 
-def tensors_of(value: Any, tensor_type: type) -> list[Tensor]:
-    found: list[Tensor] = []
-
-    def note(tensor: Tensor) -> Tensor:
-        found.append(tensor)
-        return tensor
-
-    rebuilt(value, tensor_type, note)
-    return found
+def tensors_of(value: Any, tensor_type: type, depth: int = _MAX_DEPTH) -> Iterator[Tensor]:
+    """Yield the tensors in a batch, which may be nested in lists, dicts and dataclasses."""
+    kind = type(value)  # Unlike `isinstance`, this wakes no lazy object of the user's.
+    if issubclass(kind, tensor_type):
+        yield value
+        return
+    if issubclass(kind, list | tuple):
+        items = value[:_MAX_ITEMS]
+    elif issubclass(kind, dict | UserDict):
+        items = list(value.values())[:_MAX_ITEMS]
+    elif dataclasses.is_dataclass(kind):
+        items = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+    else:
+        return
+    for item in items if depth else ():
+        yield from tensors_of(item, tensor_type, depth - 1)
 
 
 def cloned(tensor: Tensor) -> Tensor:

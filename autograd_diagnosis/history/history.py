@@ -1,0 +1,62 @@
+"""The history of a run: the numbers of its step records, in bounded space."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from autograd_diagnosis.history.timeline import Timeline
+
+MAX_TIMELINES = 8  # The latest optimizers are kept.
+
+
+@dataclass
+class Parameter:
+    """One row of the table of parameters."""
+
+    name: str
+    shape: str
+    is_frozen: bool = False
+    optimizers: list[str] = field(default_factory=list)
+    gradient: float | None = None  # Its norm at the last step, or None if there was no gradient.
+    change: float | None = None  # The root mean square of how far its values have moved.
+
+
+@dataclass
+class History:
+    """What one test, script or process has trained."""
+
+    test: str | None = None
+    process: str = ""  # Such as "rank 1", where a run has several.
+    timelines: list[Timeline] = field(default_factory=list)
+    parameters: list[Parameter] = field(default_factory=list)  # Filled only for a page.
+
+    def timeline_of(self, optimizer_class: str, first_weight: str) -> Timeline:
+        """An optimizer that is made anew for the same weights goes on with their timeline."""
+        key = f"{optimizer_class} {first_weight}"
+        for timeline in self.timelines:
+            if timeline.key == key:
+                return timeline
+        del self.timelines[: 1 - MAX_TIMELINES]
+        taken = {each.optimizer for each in self.timelines}
+        name = next(each for each in numbered(optimizer_class) if each not in taken)
+        self.timelines.append(Timeline(name, key))
+        return self.timelines[-1]
+
+
+def numbered(name: str) -> Iterator[str]:
+    """Yield "name", "name (2)", "name (3)" and so on."""
+    yield name
+    for number in itertools.count(2):
+        yield f"{name} ({number})"
+
+
+def encode_history(history: History) -> Any:
+    """Return lists and dicts, in which a history passes between the processes of one run."""
+    return msgspec.to_builtins(history)
+
+
+def decode_history(data: Any) -> History:
+    return msgspec.convert(data, History)
