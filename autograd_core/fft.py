@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias, Unpack
 import numpy as np
 
 from autograd_core.dtypes import BY_NUMPY_TYPE, HALF_TYPES, complex_type
+from autograd_core.memory import Array
 from autograd_core.ops.define import Out, op
 from autograd_core.ops.factories import Options, create
 from autograd_core.ops.fourier import (
@@ -249,14 +250,18 @@ def ifftshift(input: Tensor, dim: Dims = None) -> Tensor:
     return _shift(input, dim, -1)
 
 
+def _frequencies(cycles: Array, duration: float, options: Options) -> Tensor:
+    return create(lambda dtype: (cycles / duration).astype(dtype), **options)
+
+
 @op
 def fftfreq(n: int, d: float = 1.0, *, out: Out = None, **options: Unpack[Options]) -> Tensor:
-    return create(np.fft.fftfreq(n, d).astype, **options)
+    return _frequencies(np.fft.ifftshift(np.arange(n) - n // 2), n * d, options)
 
 
 @op
 def rfftfreq(n: int, d: float = 1.0, *, out: Out = None, **options: Unpack[Options]) -> Tensor:
-    return create(np.fft.rfftfreq(n, d).astype, **options)
+    return _frequencies(np.arange(n // 2 + 1), n * d, options)
 
 
 globals()["__getattr__"] = missing_from(__name__)

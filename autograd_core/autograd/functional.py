@@ -104,6 +104,8 @@ class _Call:
 
     def _jacobian(self, number: int, output: Tensor) -> Any:
         rows, complaint = [], _OF_ONE_OUTPUT.format(output=number)
+        if output.is_complex():
+            raise RuntimeError(f"{self.caller} expects real outputs, but got {output.dtype}")
         for unit in unit_vectors(output):
             rows.append(self.pull_back((output,), self.inputs, (unit,), complaint))
         blocks = (

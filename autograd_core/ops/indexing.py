@@ -98,6 +98,8 @@ def _index_put(
             f"{input.dtype.legacy_name} for the destination and {values.dtype.legacy_name} for the "
             "source."
         )
+    if values.is_complex() and not input.is_complex():
+        values = wrap(checked_value(values.item(), input._array.dtype))
     result = input._array.copy()
     key = _numpy_key(indices)
     with _index_errors(input, indices):

@@ -15,7 +15,7 @@ from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive
 from autograd_core.ops.inplace import with_inplace
 from autograd_core.ops.joining import cat
-from autograd_core.ops.promotion import floating, require_floating, values_of
+from autograd_core.ops.promotion import castable, floating, require_floating
 from autograd_core.ops.reductions import accumulation_type, product_before
 from autograd_core.shapes import Shape, reduced_axes, with_size, wrap_dim
 from autograd_core.summation import accurate_sum
@@ -32,7 +32,7 @@ __all__ = [
 
 def _running(function: np.ufunc, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Values:
     result_type = accumulation_type(input, dtype)
-    array = np.atleast_1d(values_of(input, result_type))
+    array = np.atleast_1d(castable(input._array, result_type).astype(result_type, copy=False))
     working = double_type(result_type) if result_type.kind in INEXACT_KINDS else result_type
     totals = function.accumulate(array, wrap_dim(dim, input.ndim), working)
     return totals.astype(result_type, "C", copy=False).reshape(input.shape)

@@ -12,7 +12,7 @@ from autograd_core.dtypes import BOOL, FLOAT_KINDS, largest_float, real_type
 from autograd_core.memory import Array
 from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive, zero_gradient
-from autograd_core.ops.inplace import with_inplace
+from autograd_core.ops.inplace import inplace, with_inplace
 from autograd_core.ops.promotion import floating
 from autograd_core.tensor_base import is_inexact
 
@@ -61,6 +61,12 @@ def _step(function: Callable[..., Values], input: Tensor) -> Values:
 @takes_complex
 def abs(input: Tensor, *, out: Out = None) -> Values:
     return np.abs(input._array)
+
+
+def _abs(input: Tensor) -> Tensor:
+    if input.is_complex():
+        raise RuntimeError("In-place abs is not supported for complex tensors.")
+    return abs(input)
 
 
 @primitive("AcosBackward0", input=lambda grad, input: grad * -(1 - input * input).rsqrt())
@@ -361,7 +367,7 @@ def trunc(input: Tensor, *, out: Out = None) -> Values:
 class UnaryMethods:
     """Those of this file's ops that are methods of `Tensor`."""
 
-    abs, abs_ = with_inplace(abs)
+    abs, abs_ = abs, inplace(_abs)
     acos, acos_ = with_inplace(acos)
     acosh, acosh_ = with_inplace(acosh)
     asin, asin_ = with_inplace(asin)

@@ -83,10 +83,26 @@ def _worker_scope(torch):
             worker = data.get_worker_info()
             return iter(range(worker.id, 5, worker.num_workers))
 
+    class Wrapper:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        def __getitem__(self, index):
+            return self.inner[index]
+
     def shift(number):
         data.get_worker_info().dataset.offset += 100 * (number + 1)
 
-    return {**_scope(torch), "augmented": Augmented(), "shards": Shards(), "shift": shift}
+    return {
+        **_scope(torch),
+        "augmented": Augmented(),
+        "shards": Shards(),
+        "shift": shift,
+        "Wrapper": Wrapper,
+    }
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="PyTorch's workers must be forked")
@@ -96,6 +112,7 @@ def _worker_scope(torch):
     [
         "augmented, 2, True, worker_init_fn=shift",
         "augmented, 3, True, persistent_workers=True",
+        "Wrapper(augmented), sampler=[3, 1, 2]",
         "shards, 2",
         "stream, None",
     ],

@@ -47,6 +47,15 @@ def _set_random_states(states: tuple[Any, ...]) -> None:
     np.random.set_state(states[2])
 
 
+def _shallow_copy(dataset: Any) -> Any:
+    if not hasattr(type(dataset), "__getattr__"):
+        return copy.copy(dataset)
+    # A wrapper that forwards attributes would recurse without end while `copy` inspects it.
+    twin = object.__new__(type(dataset))
+    vars(twin).update(vars(dataset))
+    return twin
+
+
 class Worker:
     """One of `num_workers` workers. Its seeds are those that PyTorch derives from `base_seed`."""
 
@@ -58,7 +67,7 @@ class Worker:
         dataset: Any,
         init_fn: Callable[[int], None] | None,
     ) -> None:
-        self.info = WorkerInfo(number, num_workers, base_seed + number, copy.copy(dataset))
+        self.info = WorkerInfo(number, num_workers, base_seed + number, _shallow_copy(dataset))
         self._states = _random_states()
         with self.running():
             default_generator.manual_seed(self.info.seed)
