@@ -19,7 +19,7 @@ from autograd_core._tensor import Tensor
 from autograd_core.autograd.node import AccumulateGrad, Node, peek_sequence_nr
 from autograd_core.autograd.saved import SavedTensor
 from autograd_core.autograd.state import state
-from autograd_core.dtypes import FLOAT32, FLOAT_KINDS
+from autograd_core.dtypes import FLOAT32, INEXACT_KINDS
 from autograd_core.nn import Module
 from autograd_core.tensor_base import wrap
 from autograd_diagnosis.output import text
@@ -64,11 +64,11 @@ class BundledEngine:
 
     def is_finite(self, tensor: Tensor) -> bool:
         values = tensor._array
-        if values.dtype.kind not in FLOAT_KINDS:
+        if values.dtype.kind not in INEXACT_KINDS:
             return True
         # The quickest pass over all values, and finite nearly whenever they are.
         flat = values.ravel("K")
-        if values.itemsize > 2 and math.isfinite(_dot(flat, flat)):
+        if values.itemsize > 2 and math.isfinite(_dot(flat, flat).real):
             return True
         return bool(np.isfinite(values).all())
 

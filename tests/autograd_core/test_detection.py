@@ -1,4 +1,4 @@
-"""Detection names the right line inside transforms, in half precision and in anomaly metadata."""
+"""Detection names the right line inside transforms, in half precision and in complex tensors."""
 
 import json
 import weakref
@@ -31,6 +31,37 @@ def overflowing(x):
         y = (x * 300) @ (x * 300).t()  # overflow
     return y.float().square().sum()
 
+def whitened(x):
+    spectrum = torch.fft.rfft(x)
+    flat = spectrum / spectrum.abs()  # complex-division
+    return torch.fft.irfft(flat).square()
+
+def phase(x):
+    z = torch.complex(x, x.flip(-1))
+    return z.sqrt().imag  # complex-root
+
+def cepstrum(x):
+    spectra = torch.stft(x.repeat(1, 4), 4, window=torch.hann_window(4), return_complex=True)
+    logs = torch.view_as_real(spectra).square().sum(-1).log()  # silent-frame
+    return torch.fft.ifft(torch.polar(logs, logs)).abs()
+
+def one_part(x):
+    z = torch.complex(x, x)
+    z.imag.sub_(1.5).log_()  # imaginary-part
+    return (z * z).real
+
+def other_part(x):
+    z = torch.complex(x, (x.detach() - 1.5).log())
+    return z.real.square()
+
+def conjugated(x):
+    z = (x * 1j).exp()
+    z.real.add_(1)  # write-to-part
+    return z.conj().abs()
+
+def roots(x):
+    return torch.linalg.eigvals(x).log().real  # zero-eigenvalue
+
 def backward(loss, x):
     loss(x.clone().requires_grad_()).sum().backward()
 """
@@ -49,8 +80,17 @@ CASES = {
     "func.hessian(overwritten)(batch[0])": "inplace-conflict",
     "backward(func.vmap(overwritten), batch)": "inplace-conflict",
     "backward(overflowing, batch)": "overflow",
+    "backward(whitened, batch)": "complex-division",
+    "backward(phase, batch)": "complex-root",
+    "backward(cepstrum, batch)": "silent-frame",
+    "backward(one_part, batch)": "imaginary-part",
+    "backward(conjugated, batch)": "write-to-part",
+    "backward(roots, batch)": "zero-eigenvalue",
 }
 CLEAN = [
+    "backward(whitened, batch[0])",
+    "backward(phase, batch + 1)",
+    "backward(other_part, batch)",
     "func.vmap(func.grad(length))(batch + 1)",
     "func.hessian(length)(batch[0])",
     "func.jvp(length, (batch[0],), (batch[0],))",
@@ -64,7 +104,7 @@ def test_each_fault_gets_its_line(pytester):
     tests = "".join(f"\ndef test_{number}():\n    {call}\n" for number, call in enumerate(calls))
     source = pytester.makepyfile(test_it=PROGRAMS + tests).read_text().splitlines()
     result = pytester.runpytest_subprocess("--autograd-anomaly", "--autograd-report=report.json")
-    result.assert_outcomes(failed=len(CASES), passed=len(CLEAN))
+    result.assert_outcomes(failed=len(CASES), passed=len(CLEAN), warnings=0)
     found = {}
     for finding in json.loads((pytester.path / "report.json").read_text())["findings"]:
         (line,) = (span["line"] for span in finding["spans"] if span["role"] == "cause")
