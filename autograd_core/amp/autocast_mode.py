@@ -33,6 +33,9 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
 class autocast:
     """A context manager and decorator. For any device but the CPU it warns and does nothing."""
 
+    _cache_enabled: bool | None = None
+    _open_blocks: tuple[AbstractContextManager[None], ...] = ()
+
     def __init__(
         self,
         device_type: str,
@@ -57,15 +60,15 @@ class autocast:
             )
             enabled = False
         self._enabled, self._cache_enabled = enabled, cache_enabled
-        self._blocks: list[AbstractContextManager[None]] = []
 
     def __enter__(self) -> Self:
-        self._blocks.append(self._block())
-        self._blocks[-1].__enter__()
+        self._open_blocks += (self._block(),)
+        self._open_blocks[-1].__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._blocks.pop().__exit__(None, None, None)
+        self._open_blocks[-1].__exit__(None, None, None)
+        self._open_blocks = self._open_blocks[:-1]
 
     def __call__(self, function: F) -> F:
         @functools.wraps(function)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from autograd_core import observer
 from autograd_core._tensor import Tensor
@@ -21,6 +21,7 @@ from autograd_core.utils.hooks import RemovableHandle, add_hook
 __tracebackhide__ = True
 
 Hook: TypeAlias = Callable[..., Any]
+M = TypeVar("M", bound="Module")
 
 
 class _ForwardHook(NamedTuple):
@@ -153,23 +154,7 @@ class Module(ModuleTree):
         """Takes what `Tensor.to` does. Only floating-point and complex tensors are cast."""
         if not is_inexact(Tensor().to(*args, **kwargs)):
             raise TypeError("nn.Module.to only accepts floating point or complex dtypes")
-        return self._convert(lambda tensor: tensor.to(*args, **kwargs), is_inexact)
-
-    def _convert(
-        self, cast: Callable[[Tensor], Tensor], applies_to: Callable[[Tensor], bool]
-    ) -> Self:
-        def convert(tensor: Tensor) -> Tensor:
-            return cast(tensor) if applies_to(tensor) else tensor
-
-        with no_grad():
-            for parameter in self.parameters():
-                if (converted := convert(parameter)) is not parameter:
-                    parameter.data = converted
-                    parameter.grad = None if parameter._grad is None else convert(parameter._grad)
-        for module in self.modules():
-            for name, buffer in module._buffers.items():
-                module._buffers[name] = None if buffer is None else convert(buffer)
-        return self
+        return _cast_members(self, lambda tensor: tensor.to(*args, **kwargs), is_inexact)
 
     def type(self, dst_type: Any) -> Self:
         return self.to(Tensor().type(dst_type).dtype)
@@ -181,16 +166,16 @@ class Module(ModuleTree):
         return self.to("cuda")
 
     def half(self) -> Self:
-        return self._convert(Tensor.half, Tensor.is_floating_point)
+        return _cast_members(self, Tensor.half, Tensor.is_floating_point)
 
     def bfloat16(self) -> Self:
-        return self._convert(Tensor.bfloat16, Tensor.is_floating_point)
+        return _cast_members(self, Tensor.bfloat16, Tensor.is_floating_point)
 
     def float(self) -> Self:
-        return self._convert(Tensor.float, Tensor.is_floating_point)
+        return _cast_members(self, Tensor.float, Tensor.is_floating_point)
 
     def double(self) -> Self:
-        return self._convert(Tensor.double, Tensor.is_floating_point)
+        return _cast_members(self, Tensor.double, Tensor.is_floating_point)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
@@ -202,3 +187,20 @@ class Module(ModuleTree):
         lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
         body = textwrap.indent("\n".join(lines), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
+
+
+def _cast_members(
+    root: M, cast: Callable[[Tensor], Tensor], applies_to: Callable[[Tensor], bool]
+) -> M:
+    def convert(tensor: Tensor) -> Tensor:
+        return cast(tensor) if applies_to(tensor) else tensor
+
+    with no_grad():
+        for parameter in root.parameters():
+            if (converted := convert(parameter)) is not parameter:
+                parameter.data = converted
+                parameter.grad = None if parameter._grad is None else convert(parameter._grad)
+    for module in root.modules():
+        for name, buffer in module._buffers.items():
+            module._buffers[name] = None if buffer is None else convert(buffer)
+    return root
