@@ -16,7 +16,7 @@ PROGRAMS = [
     for path in sorted((Path(__file__).parent / "programs").glob("*.py"))
 ]
 FILES = CASES + SILENT_CASES + PROGRAMS
-# As the manual says, the light watch does not suspect these.
+# As the manual says, replay's first run does not suspect these.
 MISSED_BY_REPLAY = {
     *("test_running_statistics", "test_written_to_a_parameter", "test_bad_batch_is_skipped"),
     *("test_write_inside_a_checkpoint", "test_weight_changes_before_the_recomputation"),

@@ -171,7 +171,7 @@ class Passes:
             for tensor, gradient in backward.arrivals:
                 if gradient is not None:
                     leaf = state.leaf(tensor)
-                    leaf.last_backward_with_gradient = backward.serial
+                    leaf.last_backward_with_gradient, leaf.is_cleared = backward.serial, False
                     if (storage := state.storage(gradient)) is not None:
                         storage.gradient_of = leaf
         else:

@@ -69,6 +69,7 @@ class LeafRecord:
     made_at = 0
     is_in_optimizer = False
     last_backward_with_gradient = 0  # The serial number of the last pass that gave it a gradient.
+    is_cleared = False  # Its gradient was cleared after that pass.
     written_at = 0
 
     def __init__(self, table: "WeakTable[LeafRecord]", tensor: object) -> None:

@@ -274,7 +274,12 @@ class Trace:
         self, tensors: Iterable[Tensor], frame: FrameType | None, optimizer: Any = None
     ) -> None:
         leaves = [leaf for tensor in tensors if (leaf := self.state.leaves.find(tensor))]
-        self.emit("gradients_cleared", Clearing(self.sites, frame, leaves, optimizer))
+        self._emit_clearing(Clearing(self.sites, frame, leaves, optimizer))
+
+    def _emit_clearing(self, clearing: Clearing) -> None:
+        for leaf in clearing.leaves:
+            leaf.is_cleared = True
+        self.emit("gradients_cleared", clearing)
 
     def _fail_call(self, call: Call, exception: Exception) -> None:
         # An op or a backward pass inside this call may have raised it, and then knows more.
@@ -315,8 +320,9 @@ class Trace:
                     zeroed.append(storage.gradient_of)
             if leaf is not None:
                 leaf.written_at = now()
-        if zeroed:
-            self.emit("gradients_cleared", Clearing(self.sites, call.frame, zeroed))
+        # The writes inside a `zero_grad` belong to the clearing that it has reported.
+        if zeroed := [leaf for leaf in zeroed if not leaf.is_cleared]:
+            self._emit_clearing(Clearing(self.sites, call.frame, zeroed))
 
     def _note_facts(self, call: Call) -> None:
         """Update the tables for a call that has made no node."""

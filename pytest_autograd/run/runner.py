@@ -33,6 +33,11 @@ running: list["Runner"] = []
 _adapters: dict[Callable[[], Adapter], Adapter] = {}
 
 
+def adapter_of(engine: EngineSpec) -> Adapter:
+    """Return the process's one adapter for an engine."""
+    return _adapters.get(engine.load) or _adapters.setdefault(engine.load, engine.load())
+
+
 def _stand_aside_after_fork() -> None:
     """A forked child is not traced, unless it starts a runner of its own."""
     for adapter in _adapters.values():
@@ -178,8 +183,7 @@ class Runner(Listener):
 
     def _attach(self, engine: EngineSpec) -> None:
         with self.guarded():
-            load = engine.load
-            adapter = _adapters.get(load) or _adapters.setdefault(load, load())
+            adapter = adapter_of(engine)
             policy = self.policy_for(adapter)
             self._patches.callback(policy.stop)
             policy.start()

@@ -9,8 +9,16 @@ MODES = {
     "bundled": ("bundled", "--autograd-gradcheck"),
     "torch": ("torch", "--autograd-gradcheck"),
     "replay": ("torch", "--autograd-replay"),
+    "reversed": ("torch", "--autograd-gradcheck"),
 }
-MARKS = {"bundled": (), "torch": (), "replay": pytest.mark.slow}
+MARKS = {"bundled": (), "torch": (), "replay": pytest.mark.slow, "reversed": pytest.mark.slow}
+# No check may depend on its place among the others.
+REVERSED_CHECKS = """
+    from pytest_autograd.run import runner
+
+    checks = runner.built_in_checks()[::-1]
+    runner.built_in_checks = lambda: checks
+"""
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +30,8 @@ def runs(tmp_path_factory):
             engine, option = MODES[mode]
             project = Project(tmp_path_factory.mktemp(mode))
             write_programs(project, FILES, engine)
+            if mode == "reversed":
+                project.write("conftest.py", REVERSED_CHECKS)
             done[mode] = project.detect(option, "--tb=short")
         return done[mode]
 

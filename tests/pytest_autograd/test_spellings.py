@@ -183,3 +183,35 @@ def test_a_lazy_weight_that_becomes_a_column_is_no_fault(capsys):
     with pytest_autograd.watch():
         torch.nn.LazyLinear(3)(torch.ones(2, 1)).sum().backward()
     assert "fault of its own" not in capsys.readouterr().err
+
+
+JUDGEMENTS = {
+    "none": lambda loss, limit: False,
+    "a tensor": lambda loss, limit: loss.detach() > limit,
+    "a number": lambda loss, limit: loss.item() > limit,
+}
+
+
+def kinds_when_clearing_each_pass(torch, scales, is_bad, steps_after):
+    with pytest_autograd.watch() as block:
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for number, scale in enumerate(scales * 6, 1):
+            optimizer.zero_grad()
+            loss = (model(torch.randn(64, 4)) - scale).square().mean()
+            loss.backward()
+            if not is_bad(loss, 100) and number % steps_after == 0:
+                optimizer.step()
+    return [str(finding.kind) for finding in block.findings]
+
+
+@pytest.mark.parametrize("judgement", JUDGEMENTS)
+def test_a_broken_accumulation_gets_a_warning(torch, judgement):
+    found = kinds_when_clearing_each_pass(torch, [1, 1, 1], JUDGEMENTS[judgement], steps_after=3)
+    assert found == ["lost-gradient"]
+
+
+@pytest.mark.parametrize("judgement", ["a tensor", "a number"])
+def test_skipping_every_other_batch_for_its_loss_gets_none(torch, judgement):
+    assert kinds_when_clearing_each_pass(torch, [50, 1], JUDGEMENTS[judgement], steps_after=1) == []

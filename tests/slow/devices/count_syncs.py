@@ -1,4 +1,7 @@
-"""Prints the reads that would wait for a GPU in each training step of a 12-layer encoder."""
+"""Prints the reads that would wait for a GPU in each training step of a 12-layer encoder.
+
+The first five steps are left out, as replay traces some of them.
+"""
 
 import json
 
@@ -40,11 +43,11 @@ def test_steps(name):
     model, forward = build(name)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     x, counts = torch.randn(2, 8, 16).to("fgpu"), []
-    for _ in range(3):
+    for _ in range(8):
         before = fgpu.syncs()
         forward(x).pow(2).mean().backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         counts.append(fgpu.syncs() - before)
-    print("\nsyncs:", json.dumps([name, counts]))
+    print("\nsyncs:", json.dumps([name, counts[5:]]))
