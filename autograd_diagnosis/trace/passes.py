@@ -17,7 +17,7 @@ from autograd_diagnosis.trace.trace import Trace
 
 __tracebackhide__ = True
 
-OLDER_GRAPH = "a part of a graph was made before detection began, so its ops were not seen"
+OLDER_GRAPH = "a part of a graph was made before the trace began, so its ops were not seen"
 _NOT_ABOUT_THE_GRAPH = (Problem.INTERRUPTION, Problem.DEVICE, Problem.OUT_OF_MEMORY)
 
 
