@@ -21,9 +21,13 @@ if TYPE_CHECKING:
     from autograd_diagnosis.trace.events import Backward as Backward
     from autograd_diagnosis.trace.events import Call as Call
     from autograd_diagnosis.trace.events import Clearing as Clearing
+    from autograd_diagnosis.trace.events import Clipping as Clipping
     from autograd_diagnosis.trace.events import Failure as Failure
+    from autograd_diagnosis.trace.events import Fetch as Fetch
+    from autograd_diagnosis.trace.events import ModuleCall as ModuleCall
     from autograd_diagnosis.trace.events import NodeRun as NodeRun
     from autograd_diagnosis.trace.events import OptimizerEvent as OptimizerEvent
+    from autograd_diagnosis.trace.events import SchedulerEvent as SchedulerEvent
     from autograd_diagnosis.trace.evidence import EvidenceCheck as EvidenceCheck
     from autograd_diagnosis.trace.handler import Context as Context
     from autograd_diagnosis.trace.levels import Level as Level
@@ -47,7 +51,8 @@ _NAMES_BY_MODULE = {
     "autograd_diagnosis.trace.engine": "Engine Extras",
     "autograd_diagnosis.trace.errors": "EngineError Problem",
     "autograd_diagnosis.trace.events": (
-        "Assignment Backward Call Clearing Failure NodeRun OptimizerEvent"
+        "Assignment Backward Call Clearing Clipping Failure Fetch ModuleCall NodeRun "
+        "OptimizerEvent SchedulerEvent"
     ),
     "autograd_diagnosis.trace.ops": "Op",
     "autograd_diagnosis.trace.tables": "WeakTable",

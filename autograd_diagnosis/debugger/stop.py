@@ -25,4 +25,4 @@ class Diagnosis:
     writer: Stack | None = None
     values: dict[str, Any] = field(default_factory=dict)
     raised: TracebackType | None = None  # The real frames of a custom backward or a hook.
-    is_fallback: bool = False  # Another finding with the same cause says more, and replaces it.
+    is_fallback: bool = False  # Any other for the same cause or error takes its place.

@@ -136,7 +136,7 @@ class Collector:
 
     def explain(self, error: BaseException, diagnosis: Diagnosis | None) -> None:
         """Keep an error's cause, without the error, until it is known whether that is caught."""
-        if diagnosis is None:
+        if diagnosis is None or (diagnosis.is_fallback and self.explanation(error) is not None):
             return
         self._errors.pop(_identity(error), None)
         self._errors[_identity(error)] = self.last_explained = diagnosis

@@ -89,9 +89,6 @@ class BackwardError(Check):
         entries = traceback_entries(error.exception.__traceback__)
         is_user_code = self.spans.is_user_code
         inside = [each for each in entries if is_user_code(each.tb_frame.f_code.co_filename)]
-        is_from_engine = not inside or inside[-1] is not entries[-1]
-        if self.collector.explanation(error.exception) is not None and is_from_engine:
-            return
         if error.problem in _EXPLAINED_ELSEWHERE and not inside:
             return
         run = backward.run
@@ -115,6 +112,7 @@ class BackwardError(Check):
         else:
             return
         diagnosis = in_backward(self, diagnosis, backward, run, forward or backward.site)
+        diagnosis.is_fallback = True  # Another check may know why the node has raised.
         self.collector.explain(error.exception, diagnosis)
 
     def _explain_raise(
