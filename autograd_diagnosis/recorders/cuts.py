@@ -93,6 +93,11 @@ class Cuts(Recorder):
         """Return the marks of the operands of the op that made a node."""
         return NO_MARKS if record is None else record.check_data.get(_MARKS, NO_MARKS)
 
+    def add_marks(self, record: NodeRecord, marks: Marks) -> None:
+        """Note cuts that lie inside the op that made a node."""
+        if marks:
+            record.check_data[_MARKS] = self.marks_at(record) | marks
+
     def cut_at(self, site: Site) -> Cut | None:
         return self._by_stack.get(site.key)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from autograd_diagnosis.source.spans import Spans
@@ -60,6 +61,10 @@ class Adapter(ABC):
         """
         return False
 
+    def set_apart(self) -> AbstractContextManager[object]:
+        """Trace this thread's ops in the block, whatever op or check the thread is inside."""
+        return nullcontext()
+
     def classify(self, error: BaseException) -> errors.EngineError:
         """Say what one of the engine's errors is about."""
         return errors.classify(error)
@@ -74,7 +79,7 @@ class Adapter(ABC):
         recorders: Iterable[Recorder] = (),
     ) -> None:
         """`recorders` are made already, unlike `checks`. Their level must be below that of ops."""
-        context = Context(self.state, collector)
+        context = Context(self.state, collector, self)
         context.handlers = {type(each): each for each in recorders}
         run = Dispatch(context, list(checks), level, policy or Policy())
         self._runs.insert(0 if outermost else len(self._runs), run)

@@ -1,7 +1,7 @@
 """What checks are told. An event carries facts, and must not be kept: it holds tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from types import FrameType
 from typing import Any
 
@@ -11,7 +11,7 @@ from autograd_diagnosis.source.statements import FailingStatements
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.errors import EngineError
-from autograd_diagnosis.trace.ops import Op
+from autograd_diagnosis.trace.ops import Op, Writes
 from autograd_diagnosis.trace.sites import SiteRecorder
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord
 
@@ -25,6 +25,19 @@ def tensors_in(values: Iterable[Any], tensor_type: type, depth: int = 6) -> list
         elif isinstance(value, (list, tuple)) and depth:
             found += tensors_in(value, tensor_type, depth - 1)
     return found
+
+
+def values_in(value: Any, depth: int = 6) -> list[Any]:
+    """Return what nested lists, tuples, dicts and dataclasses hold, or else the value itself."""
+    if isinstance(value, dict):
+        members = list(value.values())
+    elif isinstance(value, list | tuple):
+        members = list(value)
+    elif is_dataclass(type(value)):
+        members = [getattr(value, each.name, None) for each in fields(value)]
+    else:
+        return [value]
+    return [each for member in members for each in values_in(member, depth - 1)] if depth else []
 
 
 class Event:
@@ -99,6 +112,47 @@ class Call(Event):
 
     def has_written(self, tensor: Tensor) -> bool:
         return any(tensor is each for each in self.written)
+
+
+class CompiledSite(Site):
+    """Where compiled code was called, with what an eager run of it has shown."""
+
+    name = ""  # Of the function, or of the module's class.
+    is_only_compiled_wrong = False
+    doubt = "it could not be run again"  # Why no eager run has named an op inside it.
+
+
+class CompiledCall(Call):
+    """A call of compiled code. It may write any operand, and its `result` is a list of tensors."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        run_eagerly: Callable[..., Any],
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        tensor_type: type,
+        sites: SiteRecorder,
+        frame: FrameType,
+    ) -> None:
+        op = Op(f"compiled {name}", f"compiled {name}", writes=Writes.ANY)
+        super().__init__(op, function, [], {}, tensor_type, sites, frame)
+        self.add_operands(each for each in values_in(arguments) if isinstance(each, tensor_type))
+        self.arguments = arguments
+        self.run_eagerly = run_eagerly
+        self.may_step = False  # It can reach an optimizer.
+        self.passes = 0  # How many backward passes it has begun.
+        site = self.site
+        self._site = self.compiled_site = CompiledSite(site.op, site.stack, site.module)
+        self.compiled_site.name, self.compiled_site.locals = name, site.locals
+
+    def add_operands(self, tensors: Iterable[Tensor]) -> None:
+        self.operands = list({id(each): each for each in (*self.operands, *tensors)}.values())
+        self.args = self.operands
+
+    def add_inputs(self, tensors: Iterable[Tensor]) -> None:
+        """The call has read these, but has neither been given them nor written them."""
+        self.args = [*self.args, *tensors]
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from autograd_diagnosis.trace.events import (
     Call,
     Clearing,
     Clipping,
+    CompiledCall,
     Failure,
     Fetch,
     ModuleCall,
@@ -35,8 +36,9 @@ H = TypeVar("H", bound="EventHandler")
 class Context:
     """What the checks and recorders of one engine share during one test, script or block."""
 
-    def __init__(self, state: TraceState, collector: Collector) -> None:
+    def __init__(self, state: TraceState, collector: Collector, adapter: Any = None) -> None:
         self.state = state
+        self.adapter = adapter  # The one that sends the events, with which code can be run again.
         self.collector = collector
         self.kinds: Sequence[type[EventHandler]] = ()  # The run's checks, whatever level they need.
         self.handlers: dict[type[EventHandler], Any] = {}
@@ -70,6 +72,9 @@ class EventHandler:
 
     def before_write(self, call: Call) -> None:
         """An op is about to write `call.targets`, or to change its operand's `requires_grad`."""
+
+    def compiled_call_started(self, call: CompiledCall) -> None:
+        """Compiled code is about to run. The other events of an op follow."""
 
     def node_created(self, node: Node, record: NodeRecord, call: Call | None) -> None:
         """An op has made a node. There is no call where a backward formula has made it."""

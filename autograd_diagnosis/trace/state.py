@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from autograd_diagnosis.trace.engine import Engine, Extras, Tensor
-from autograd_diagnosis.trace.events import Backward, NodeRun, Region
+from autograd_diagnosis.trace.events import Backward, CompiledCall, NodeRun, Region
 from autograd_diagnosis.trace.sites import SiteRecorder
 from autograd_diagnosis.trace.tables import Batch, LeafRecord, Period, StorageRecord, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
@@ -31,6 +31,8 @@ class ThreadState(threading.local):
     is_in_scheduler = False
     is_in_module = False
     region: Region | None = None
+    compiled_call: CompiledCall | None = None
+    is_on_the_side = False
 
 
 class TraceState:

@@ -77,7 +77,7 @@ class Trace:
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            self.guarded(self._fail_call, call, error)
+            self.guarded(self.fail_call, call, error)
             raise
         # The adapter does not report the calls inside an op, so the thread need not be muted.
         try:
@@ -111,7 +111,7 @@ class Trace:
                 thread.in_function |= any(operand.requires_grad for operand in call.operands)
             result = function(*args, **kwargs)
         except Exception as error:
-            self.guarded(self._fail_call, call, error)
+            self.guarded(self.fail_call, call, error)
             raise
         finally:
             thread.in_function = was_in_function
@@ -281,7 +281,7 @@ class Trace:
             leaf.is_cleared = True
         self.emit("gradients_cleared", clearing)
 
-    def _fail_call(self, call: Call, exception: Exception) -> None:
+    def fail_call(self, call: Call, exception: Exception) -> None:
         # An op or a backward pass inside this call may have raised it, and then knows more.
         inner = traceback_entries(exception.__traceback__)[1:]
         if not any(os.path.dirname(each.tb_frame.f_code.co_filename) == _HERE for each in inner):

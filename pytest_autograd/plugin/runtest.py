@@ -27,6 +27,7 @@ from pytest_autograd.plugin.marker import Marking, read_marker
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
+from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
 from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
@@ -67,7 +68,8 @@ class ItemRunner(Runner):
         self._stops = stops
 
     def checks(self) -> Checks:
-        return [*super().checks(), *([self.write_log.check()] if self.write_log else [])]
+        logs = [self.write_log.check()] if self.write_log else []
+        return [*super().checks(), *COMPILED_CODE_CHECKS, *logs]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
         if self.is_first_run:

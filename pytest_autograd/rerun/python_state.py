@@ -19,7 +19,7 @@ _ABSENT = object()
 
 
 class PythonState:
-    """The state of modules, and of the user's own objects and functions, that some roots lead to.
+    """The modules, optimizers, and objects and functions of the user that some roots lead to.
 
     A library's objects, such as a logger or a queue, may be shared with other threads and are left
     alone. The exception is a library that one of the roots is from, as a cache of keys is.
@@ -28,6 +28,7 @@ class PythonState:
     def __init__(self, state: TraceState, is_user_code: Callable[[str], bool]) -> None:
         self.modules: list[Any] = []
         self.tensors: list[Any] = []
+        self.optimizers: list[Any] = []
         self._extras = state.extras
         self._tensor_type = state.engine.tensor_type
         self._is_user_code = is_user_code
@@ -102,6 +103,8 @@ class PythonState:
         ]
         if self._extras.is_module(value):
             self.modules.append(value)
+        elif self._extras.api is not None and issubclass(kind, self._extras.api.optim.Optimizer):
+            self.optimizers.append(value)
         elif not (methods or kind is SimpleNamespace or _package_of(value) in self._libraries):
             return []
         return [getattr(value, "__dict__", None), *methods]

@@ -53,7 +53,7 @@ def on_the_side(
     side = Collector(run.spans, settings, Listener())
     side.listener.subject = run.listener.subject
     side.backward_count, side.step_count = run.backward_count, run.step_count
-    side.has_optimizer = run.has_optimizer
+    side.has_optimizer, side.is_on_the_side = run.has_optimizer, True
     streams = streams or RandomStreams(state.extras)
 
     with ExitStack() as stack:
@@ -68,7 +68,8 @@ def on_the_side(
         stack.callback(setattr, adapter, "is_active", adapter.is_active)
         stack.callback(adapter.stop, side)
         adapter.start(side, checks, recorders=[undo])
-        with suppress(_StepReached):
+        state.thread.is_on_the_side = True
+        with adapter.set_apart(), suppress(_StepReached):
             yield side
         adapter.conclude()
 

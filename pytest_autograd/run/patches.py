@@ -3,7 +3,7 @@
 import functools
 import importlib.abc
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
@@ -57,9 +57,12 @@ def caller() -> FrameType | None:
 
 
 @contextmanager
-def lifted() -> Iterator[None]:
-    """Take all patches away for a while, other than those that the program has covered."""
-    changes = [each for each in reversed(_changes) if each.lift()]
+def lifted(but: Collection[object] = ()) -> Iterator[None]:
+    """Take all patches away for a while, `but` those at some pairs of an owner and a name.
+
+    One that the program has covered with a patch of its own stays too.
+    """
+    changes = [x for x in reversed(_changes) if (x.owner, x.name) not in but and x.lift()]
     try:
         yield
     finally:
@@ -122,14 +125,10 @@ class _Wrapped:
     def __init__(self, owner: Any, name: str, is_static: bool) -> None:
         self._owner, self._name = owner, name
         self._earlier = _own(owner, name)
-        self._original = self._outermost = getattr(owner, name)
+        self._original = self.outermost = getattr(owner, name)
         self._wraps: list[Wrap] = []
         self._change: _Change | None = None
-
-        @functools.wraps(self._original, updated=())
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
-            return self._outermost(*args, **kwargs)
-
+        stand_in = functools.update_wrapper(_stand_in_for(self), self._original, updated=())
         if isinstance(owner, ModuleType):  # so that it can be pickled, by that name
             stand_in.__module__, stand_in.__qualname__ = owner.__name__, name
         self._stand_in = staticmethod(stand_in) if is_static else stand_in
@@ -141,7 +140,7 @@ class _Wrapped:
         return _wrapped.get((id(owner), name, id(_own(owner, name)))) or cls(owner, name, is_static)
 
     def add(self, wrap: Wrap) -> None:
-        self._outermost = wrap(self._outermost)
+        self.outermost = wrap(self.outermost)
         self._wraps.append(wrap)
         if self._change is None:
             self._change = _Change.make(self._owner, self._name, self._stand_in)
@@ -152,12 +151,20 @@ class _Wrapped:
         function = self._original
         for each in self._wraps:
             function = each(function)
-        self._outermost = function
+        self.outermost = function
         if not self._wraps and self._change is not None:
             self._change.undo()
             self._change = None
 
 
+def _stand_in_for(wrapped: Any) -> Function:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return wrapped.outermost(*args, **kwargs)
+
+    return stand_in
+
+
+STAND_IN_CODE = _stand_in_for(None).__code__
 _changes: list[_Change] = []  # Those that are in force, the latest last.
 # By the owner, the name, and either the function or its stand-in.
 _wrapped: WeakValueDictionary[tuple[int, str, int], _Wrapped] = WeakValueDictionary()

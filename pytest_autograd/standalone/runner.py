@@ -25,11 +25,12 @@ from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
+from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import RunChild
 from pytest_autograd.run.page_file import discard_page, write_page
-from pytest_autograd.run.policies import RunPolicy
+from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.runner import Runner
@@ -105,6 +106,9 @@ class StandaloneRunner(Runner):
             discard_page(self._html, self.root)
         super().start()
         self._patches.enter_context(self.watch_threads())
+
+    def checks(self) -> Checks:
+        return [*super().checks(), *COMPILED_CODE_CHECKS]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
         if not self.collector.settings.rewind:

@@ -99,10 +99,10 @@ def test_spawned_ranks_rewind_and_resume_together(runs):
     assert again.findings[0]["step"] == 26 and "(index 801 " in again.out
 
 
-def test_compiled_code_stays_compiled_until_the_rewind(runs):
+def test_compiled_code_stays_compiled(runs):
     run = runs.script("--rewind", "with_compiled_model.py", "400")
     assert (run.status, run.causes) == (1, CAUSE), run.out
-    assert "26 compiled runs" in run.out
+    assert "27 compiled runs" in run.out
 
 
 def test_the_debugger_stops_in_the_step_that_is_run_again(runs):

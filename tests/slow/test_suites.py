@@ -25,7 +25,11 @@ SUITES = {
     "pytorch_optimizer==4.1.0": (
         "76c994e94c0b2d0802976c14804a9de09d7055cd3b05db56a86d3295eced435f",
         "tests/test_loss_functions.py tests/test_wrapper_optimizers.py tests/test_gradients.py "
-        "tests/optimizers/test_lomo.py tests/optimizers/test_hessian.py",
+        "tests/optimizers/test_lomo.py tests/optimizers/test_hessian.py "
+        "tests/test_create_optimizer.py::TestCreateOptimizer::test_create_compiled_optimizer "
+        "tests/utils/test_matrix.py::test_matrix_helpers_compile "
+        # Of the compiled optimizers, one compiles its whole step, and one only a part of it.
+        "-k not(test_create_compiled_optimizer)or(adamw_)or(lion_)",
     ),
 }
 PLUGIN = """

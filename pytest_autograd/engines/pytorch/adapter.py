@@ -3,6 +3,8 @@
 import functools
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from autograd_diagnosis.trace.events import Region
 from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.engines.pytorch import op_warnings, private
 from pytest_autograd.engines.pytorch.backward import WatchedHook, run_backward, without_handles
-from pytest_autograd.engines.pytorch.compiler import watch_compiler
+from pytest_autograd.engines.pytorch.compiler import Compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
 from pytest_autograd.engines.pytorch.first_run import FirstRun
 from pytest_autograd.engines.pytorch.loaders import Loaders
@@ -22,8 +24,6 @@ from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
-
-RAN_EAGERLY = "torch.compile ran eagerly, so that its ops could be traced"
 
 
 class TorchAdapter(Adapter):
@@ -34,6 +34,7 @@ class TorchAdapter(Adapter):
         self._mode = Mode(self)
         self._training = Training(self, self._mode, self._step_ended)
         self._loaders = Loaders(self)
+        self._compiler = Compiler(self, self._mode)
         self._patches = Patches()
         self._patches_by_level: dict[Level, Patches] = {}
         self._module_patch: Patches | None = None
@@ -46,6 +47,7 @@ class TorchAdapter(Adapter):
     def install(self) -> None:
         self._patches.wrap(private.RUN_BACKWARD, self._as_backward)
         op_warnings.install(self._patches)
+        self._compiler.install(self._patches)
         if private.LOST:
             features = "; ".join(dict.fromkeys(private.LOST.values()))
             self.trace.collector.warnings.append(
@@ -71,6 +73,15 @@ class TorchAdapter(Adapter):
             self._module_patch = Patches()
             self._module_patch.wrap(private.CALL_MODULE, self._as_module_call)
 
+    @contextmanager
+    def set_apart(self) -> Iterator[None]:
+        with (
+            private.WithTorchFunction(),
+            private.without_saved_tensor_hooks(),
+            self._mode.entered(),
+        ):
+            yield
+
     def watch_for_replay(self) -> bool:
         self._first_run = FirstRun(self.trace)
         self._first_run.install(self._patches)
@@ -80,7 +91,6 @@ class TorchAdapter(Adapter):
         self._training.install(patches)
         self._loaders.install(patches)
         patches.wrap((torch.utils, "swap_tensors"), self._letting_go)
-        watch_compiler(patches, self._runs_eagerly, self._before_compiling)
 
     def _install_ops(self, patches: Patches) -> None:
         if not self._mode.is_on():
@@ -139,7 +149,8 @@ class TorchAdapter(Adapter):
             if self.trace.thread.is_muted or not self.is_active:
                 return original(*args, **kwargs)
             # The mode is off while it handles `backward`, but must see what hooks do.
-            with self._mode.entered() if self.level is Level.OPS else private.NO_CONTEXT:
+            mode = self._mode.entered() if self.level is Level.OPS else private.NO_CONTEXT
+            with self._compiler.backward(args[0]), mode:
                 return run_backward(self, self._first_run, original, *args, **kwargs)
 
         return wrapper
@@ -195,15 +206,3 @@ class TorchAdapter(Adapter):
     def _step_ended(self, optimizer: Any) -> None:
         if self._first_run is not None:
             self._first_run.step_ended(optimizer)
-
-    def _runs_eagerly(self) -> bool:
-        if self.is_active:
-            self.trace.policy.compiled_call()
-        runs_eagerly = self.is_active and self.level is Level.OPS
-        if runs_eagerly:
-            self.trace.collector.remarks[RAN_EAGERLY] = None
-        return runs_eagerly
-
-    def _before_compiling(self) -> None:
-        if self._first_run is not None:
-            self._first_run.writes.method_patches.close()

@@ -58,6 +58,8 @@ class NodeHooks:
         started, finished = self._started, self._finished
         for node in nodes:
             self._handles += node.register_prehook(started), node.register_hook(finished)
+            if type(node).__name__ == private.COMPILED_NODE:
+                self._handles.append(node.register_prehook(_leave_mode))
 
     def remove(self) -> None:
         for handle in self._handles:
@@ -76,6 +78,13 @@ class NodeHooks:
         if self._thread.backward is self._backward or not self._thread.calls_backward:
             node = private.current_node()
             self._passes.node_finished(self._backward, node, grad_inputs, grad_outputs)
+
+
+def _leave_mode(grad_outputs: Any) -> None:
+    """A compiled backward runs its kernels from Python. Each node starts with the modes anew."""
+    for mode in private.function_modes():
+        if type(mode).__module__ == f"{__package__}.mode":
+            mode.leave()
 
 
 def without_handles(register: Callable[..., Any]) -> Callable[..., Any]:

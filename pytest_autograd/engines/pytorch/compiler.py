@@ -1,43 +1,216 @@
-"""Living beside `torch.compile`."""
+"""Lets compiled code run as it does without detection, and reports each call of it as one op."""
 
 import functools
-from collections.abc import Callable
+import inspect
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
+import torch
+
+from autograd_diagnosis.source.sites import variables_of
+from autograd_diagnosis.trace.adapter import Adapter
+from autograd_diagnosis.trace.compiled import CompiledOp
+from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.steps import Step
 from pytest_autograd.engines.pytorch import private
-from pytest_autograd.run.patches import Function, Patches, caller, lifted
+from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
+from pytest_autograd.run.patches import STAND_IN_CODE, Function, Patches, caller, lifted
 
 __tracebackhide__ = True
 
 
-@functools.cache
-def _introduce_originals() -> None:
-    """The compiler knows PyTorch's functions by identity, and must not learn our wrappers."""
-    with lifted():
-        private.fill_compiler_tables()
+@dataclass
+class _Running:
+    """A compiled call that is under way."""
+
+    frame: FrameType
+    has_begun: bool = False
+    step: Step | None = None
+    op: CompiledOp | None = None
+    hiding: ExitStack = field(default_factory=ExitStack)
 
 
-def watch_compiler(
-    patches: Patches,
-    runs_eagerly: Callable[[], bool] = lambda: False,
-    before_compiling: Callable[[], None] = lambda: None,
-) -> None:
-    """`runs_eagerly` is asked at each compiled call that could do without the compiler."""
+class _Thread(threading.local):
+    running: _Running | None = None  # The outermost call.
 
-    def deciding(original: Function) -> Function:
+
+class Compiler:
+    """The compiler knows PyTorch's functions by identity, and guards on modes and hooks.
+
+    So for the length of a compiled call, ours are all taken away.
+    """
+
+    def __init__(self, adapter: Adapter, mode: Mode) -> None:
+        self._adapter = adapter
+        self._trace = adapter.trace
+        self._mode = mode
+        self._thread = _Thread()
+        self._slots_that_stay = list(private.SLOTS_THAT_THE_COMPILER_IGNORES)
+
+    def install(self, patches: Patches) -> None:
+        def attach() -> None:
+            _introduce_ourselves()
+            slots = private.compile_decision(), private.frame_evaluation()
+            if None not in slots:
+                self._slots_that_stay = [*private.SLOTS_THAT_THE_COMPILER_IGNORES, *slots]
+                patches.wrap(slots[0], self._deciding)
+                patches.wrap(slots[1], self._ending)
+
+        patches.when_imported(private.COMPILER, attach, during=lifted)
+
+    @contextmanager
+    def backward(self, roots: Sequence[Any]) -> Iterator[None]:
+        """Surround a backward pass. One that compiled code runs is watched like any other."""
+        running = self._thread.running
+        if running is None:
+            yield
+            return
+        try:
+            self._thread.running = None
+            running.hiding.close()
+            if running.op is not None:
+                running.op.backward_started(x for x in roots if isinstance(x, torch.Tensor))
+            yield
+            if running.op is not None:
+                running.op.backward_ended()
+        finally:
+            self._thread.running = running
+            self._hide(running.hiding)
+
+    def _deciding(self, original: Function) -> Function:
         def wrapper(callback: Any) -> Any:
-            if callback:
-                call = caller()
-                if not private.needs_compiler(call) and runs_eagerly():
-                    private.excuse_from_compiling(call)
-                    return None
-                before_compiling()
-            return original(callback)
+            decision = original(callback)
+            if decision is None or self._thread.running or torch.compiler.is_compiling():
+                return decision
+            frame = caller()
+            if frame is None or not private.is_compiled_call(frame):
+                return decision
+            if self._is_on_the_side() and not private.needs_compiler(frame):
+                private.excuse_from_compiling(frame)
+                return None
+            self._begin(frame)
+            return decision
 
         return wrapper
 
-    def attach() -> None:
-        _introduce_originals()
-        patches.wrap(private.compile_decision(), deciding)
+    def _ending(self, original: Function) -> Function:
+        """A compiled call sets the frame evaluation twice: to the compiler, and then back."""
 
-    patches.when_imported(private.COMPILER, attach, during=lifted)
+        def wrapper(callback: Any) -> Any:
+            running = self._thread.running
+            try:
+                if running is not None and running.frame is caller():
+                    if running.has_begun:
+                        self._end(running)
+                    running.has_begun = True
+            finally:
+                earlier = original(callback)  # This comes last, or our own code would be compiled.
+            return earlier
+
+        return wrapper
+
+    def _is_on_the_side(self) -> bool:
+        thread = self._trace.thread
+        is_device_thread = thread.host is not None and not thread.host.is_over
+        return thread.is_on_the_side or (is_device_thread and self._trace.collector.is_on_the_side)
+
+    def _begin(self, frame: FrameType) -> None:
+        running, trace = _Running(frame), self._trace
+        is_watched = self._adapter.is_active and not (trace.thread.is_muted or stands_aside())
+        if is_watched and not private.needs_compiler(frame):
+            trace.policy.compiled_call()
+            self._report(running)
+        self._thread.running = running
+        self._hide(running.hiding)
+
+    def _report(self, running: _Running) -> None:
+        trace, frame = self._trace, running.frame
+        function, args, kwargs = private.called_with(variables_of(frame))
+        compiled = inspect.unwrap(function, stop=_is_bound)
+        optimizer = _optimizer_that_steps(compiled)
+        if optimizer is not None and self._adapter.level >= Level.STEPS and not (args or kwargs):
+            running.step = Step(trace, optimizer, frame)
+            running.step.begin((), {})
+        if trace.traces_ops and not trace.thread.is_muted:
+            eager = _in_these_modes(function)
+            running.op = CompiledOp(
+                trace, _name_of(compiled), function, eager, (args, kwargs), frame
+            )
+
+    def _end(self, running: _Running) -> None:
+        self._thread.running = None
+        running.hiding.close()
+        succeeded, result = private.outcome_of(variables_of(running.frame))
+        try:
+            if running.op is not None:
+                running.op.end(result, None if succeeded else sys.exception())
+        finally:
+            if running.step is not None:
+                running.step.end(succeeded)
+
+    def _hide(self, stack: ExitStack) -> None:
+        stack.enter_context(self._mode.taken_off())
+        stack.enter_context(lifted(but=self._slots_that_stay))
+        patches = stack.enter_context(Patches())
+        for owner, name in private.GLOBAL_HOOKS:
+            hooks = getattr(owner, name)
+            others = {key: hook for key, hook in hooks.items() if not _is_ours(hook)}
+            if len(others) < len(hooks):
+                patches.set(owner, name, type(hooks)(others))
+
+
+@functools.cache
+def _introduce_ourselves() -> None:
+    with lifted():
+        private.fill_compiler_tables()
+    private.never_compile(STAND_IN_CODE)
+
+
+def _is_ours(hook: Any) -> bool:
+    return getattr(hook, "__module__", None) == f"{__package__}.training"
+
+
+def _is_bound(function: Any) -> bool:
+    is_scheduled_step = private.scheduled_optimizer(function) is not None
+    return is_scheduled_step or inspect.ismethod(function) or isinstance(function, torch.nn.Module)
+
+
+def _name_of(compiled: Any) -> str:
+    """Return a function's name, or for a module that of its class."""
+    owner = getattr(compiled, "__self__", compiled)
+    name = getattr(compiled, "__name__", "")
+    if isinstance(owner, torch.nn.Module) and (owner is compiled or "call" in name):
+        return type(owner).__name__
+    return name or type(compiled).__name__
+
+
+def _optimizer_that_steps(compiled: Any) -> torch.optim.Optimizer | None:
+    """Return the optimizer whose own `step` was compiled."""
+    owner = private.scheduled_optimizer(compiled) or getattr(compiled, "__self__", None)
+    is_step = isinstance(owner, torch.optim.Optimizer) and compiled.__name__ == "step"
+    return owner if is_step else None
+
+
+def _in_these_modes(function: Function) -> Function:
+    """Return `function` with the present grad mode and autocast, for whenever it is called."""
+    is_grad_enabled, is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    casts = [
+        (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+        for device in ("cpu", "cuda", "mps", "xpu")
+        if torch.is_autocast_enabled(device)
+    ]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(is_inference))
+            stack.enter_context(torch.set_grad_enabled(is_grad_enabled))
+            for cast in casts:
+                stack.enter_context(torch.autocast(*cast, cache_enabled=False))
+            return function(*args, **kwargs)
+
+    return run

@@ -120,13 +120,11 @@ class HiddenWrites:
 
     def install(self, patches: Patches) -> None:
         patches.wrap((torch, "from_numpy"), self._from_numpy)
-        # The compiler cannot trace a method that is not PyTorch's own, so these go before it runs.
-        self.method_patches = patches.enter_context(Patches())
-        self.method_patches.wrap((torch.Tensor, "numpy"), self._to_numpy)
-        self.method_patches.wrap((torch.Tensor, "requires_grad_"), self._freezing)
+        patches.wrap((torch.Tensor, "numpy"), self._to_numpy)
+        patches.wrap((torch.Tensor, "requires_grad_"), self._freezing)
         data: Any = torch.Tensor.data
         patches.set(torch.Tensor, "data", _DataProperty(self._getter(data), self._setter(data)))
-        self.method_patches.wrap((torch.Tensor, "__setattr__"), self._setting)
+        patches.wrap((torch.Tensor, "__setattr__"), self._setting)
 
     def note_write(self) -> None:
         for exposure in list(self.passes):

@@ -110,6 +110,16 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda first, second: function(second, first)
 
 
+def _push(modes: Sequence[Any]) -> None:
+    for mode in modes:
+        TorchFunctionMode.__enter__(mode)  # type: ignore[no-untyped-call]
+
+
+def _pop(modes: Sequence[Any]) -> None:
+    for mode in modes:
+        TorchFunctionMode.__exit__(mode, None, None, None)  # type: ignore[no-untyped-call]
+
+
 class Mode(TorchFunctionMode):
     """Hands each call to the trace, under the name that the table of ops knows."""
 
@@ -176,10 +186,8 @@ class Mode(TorchFunctionMode):
         if self not in modes:
             return
         above = modes[modes.index(self) + 1 :]
-        for mode in [*above, self]:
-            TorchFunctionMode.__exit__(mode, None, None, None)  # type: ignore[no-untyped-call]
-        for mode in above:
-            TorchFunctionMode.__enter__(mode)  # type: ignore[no-untyped-call]
+        _pop([*above, self])
+        _push(above)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -191,6 +199,22 @@ class Mode(TorchFunctionMode):
         finally:
             if not was_on:
                 self.leave()
+
+    @contextmanager
+    def taken_off(self) -> Iterator[None]:
+        """Come off the stack for the block, and then back to the same place among the user's."""
+        modes = private.function_modes()
+        if self not in modes:
+            yield
+            return
+        try:
+            self.leave()
+            yield
+        finally:
+            if not self.is_on() and self._adapter.trace.traces_ops:
+                above = private.function_modes()[modes.index(self) :]
+                _pop(above)
+                _push([self, *above])
 
     @contextmanager
     def left(self) -> Iterator[None]:

@@ -6,7 +6,9 @@ Where a name is missing, a harmless stand-in takes its place and `LOST` says wha
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -123,6 +125,25 @@ TensorBase = _find("_C.TensorBase", _WRAPPERS, object)
 CHOOSING_FUNCTIONS = _find("_jit_internal.boolean_dispatched", _WRAPPERS, ())
 _FX_STATE = vars(torch.fx.traceback)
 _is_compiling = torch.compiler.is_compiling
+_COMPILED = "counting a compiled call as one op"
+WithTorchFunction = _find("_C._EnableTorchFunction", _COMPILED, contextlib.nullcontext)
+_top_saved_hooks = _find("_C._autograd._top_saved_tensors_default_hooks", _COMPILED, lambda _: None)
+GLOBAL_HOOKS = [
+    (sys.modules[module], name)
+    for module, name in [
+        ("torch.optim.optimizer", "_global_optimizer_pre_hooks"),
+        ("torch.nn.modules.module", "_global_module_registration_hooks"),
+        ("torch.nn.modules.module", "_global_parameter_registration_hooks"),
+        ("torch.nn.modules.module", "_global_buffer_registration_hooks"),
+    ]
+    if _find(name, _COMPILED, root=sys.modules[module]) is not None
+]
+# The compiler does not trace into these, so our patches of them can stay during a compiled call.
+SLOTS_THAT_THE_COMPILER_IGNORES = {
+    *(RUN_BACKWARD, FORMAT_STACK, (warnings, "_showwarnmsg"), (torch, "set_anomaly_enabled")),
+    *((torch, "is_anomaly_enabled"), (torch, "is_anomaly_check_nan_enabled")),
+}
+COMPILED_NODE = "CompiledFunctionBackward"
 COMPILER = "torch._dynamo"
 CHECKPOINTS = "torch.utils.checkpoint"
 
@@ -134,7 +155,59 @@ def checkpoint_slot() -> tuple[Any, str] | None:
 
 def compile_decision() -> tuple[Any, str] | None:
     """The function that each compiled call asks whether to compile. None runs it eagerly."""
-    return _slot("eval_frame._callback_from_stance", "tracing compiled code", sys.modules[COMPILER])
+    return _slot("eval_frame._callback_from_stance", _COMPILED, sys.modules[COMPILER])
+
+
+def frame_evaluation() -> tuple[Any, str] | None:
+    """The function with which each compiled call turns the compiler on, and off again."""
+    return _slot("eval_frame._maybe_set_eval_frame", _COMPILED, sys.modules[COMPILER])
+
+
+def never_compile(code: CodeType) -> None:
+    """Keep the compiler from a function, and from all that it calls, where a graph is broken."""
+    names = ("set_code_exec_strategy", "FrameExecStrategy", "FrameAction.SKIP")
+    set_strategy, strategy, skip = (
+        _find(f"eval_frame.{name}", _COMPILED, root=sys.modules[COMPILER]) for name in names
+    )
+    if None not in (set_strategy, strategy, skip):
+        set_strategy(code, strategy(skip, skip))
+
+
+def is_compiled_call(frame: FrameType) -> bool:
+    """`torch.compiler.disable` asks `compile_decision` too."""
+    return frame.f_code.co_name == "compile_wrapper"
+
+
+def called_with(variables: dict[str, Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """Return the function and its arguments, from the variables of a compiled call's frame."""
+    return variables["fn"], variables["args"], variables["kwargs"]
+
+
+def outcome_of(variables: dict[str, Any]) -> tuple[bool, Any]:
+    """Say whether a compiled call has returned, and with what."""
+    return "result" in variables, variables.get("result")
+
+
+def scheduled_optimizer(function: Any) -> Any:
+    """A scheduler replaces its optimizer's `step`. Return the optimizer, for such a function."""
+    names = function.__code__.co_freevars if type(function) is FunctionType else ()
+    if "opt_ref" not in names:
+        return None
+    return function.__closure__[names.index("opt_ref")].cell_contents()
+
+
+@contextlib.contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """A checkpoint counts the tensors that are saved, and must not be given any more."""
+    taken = []
+    try:
+        while (hooks := _top_saved_hooks(True)) is not None:
+            torch._C._autograd._pop_saved_tensors_default_hooks()
+            taken.append(hooks)
+        yield
+    finally:
+        for hooks in reversed(taken):
+            torch._C._autograd._push_saved_tensors_default_hooks(*hooks)
 
 
 def fill_compiler_tables() -> None:

@@ -46,12 +46,12 @@ SNAPSHOT = """
 
 
 @pytest.mark.slow
-def test_every_patch_is_undone_and_eager_runs_are_said_once(project):
+def test_every_patch_is_undone_and_compiled_code_is_mentioned_once(project):
     project.write("test_a.py", SNAPSHOT, "torch")
     run = project.detect("--autograd-replay")
     assert list(run.outcomes.values()) == ["pass", "failure", "pass", "pass"], run.out
     assert "assert 0" in run.details["test_a::test_during[0]"]
-    assert run.out.count("torch.compile ran eagerly") == 1
+    assert run.out.count("compiled code stayed compiled") == 1
 
 
 def test_a_missing_private_name_turns_its_feature_off(project):

@@ -371,4 +371,4 @@ def test_same_results(run, tmp_path, monkeypatch, capsys):
     assert comparable(watched) == comparable(plain)
     said = [line for line in capsys.readouterr().err.splitlines() if "autograd:" in line]
     assert said[-1].startswith("autograd: no findings"), said
-    assert all("torch.compile ran eagerly" in line for line in said[:-1]), said
+    assert all("compiled code stayed compiled" in line for line in said[:-1]), said

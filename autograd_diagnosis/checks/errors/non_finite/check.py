@@ -23,6 +23,7 @@ from autograd_diagnosis.trace.events import (
     Backward,
     Call,
     Clearing,
+    CompiledCall,
     Failure,
     NodeRun,
     OptimizerEvent,
@@ -216,6 +217,8 @@ class NonFinite(Check):
                 self._forward.forget_garbage(result)
             if self._forward.taints_of(result):  # The ops inside the Function have explained it.
                 return True
+        if isinstance(call, CompiledCall) and self._forward.taints_of(result):
+            return True  # An eager run of it has explained it.
         self._forward.explain(call, result, lane, {})
         return True
 

@@ -1,12 +1,13 @@
 """Questions about the graph of a loss: what a cut value is used for, and which calls are in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_diagnosis.recorders.cuts import Cuts, Mark
 from autograd_diagnosis.source.flow import flows_into
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Spans
-from autograd_diagnosis.trace.engine import Engine, Node
+from autograd_diagnosis.trace.engine import Engine, Node, Tensor
 from autograd_diagnosis.trace.events import Backward
 from autograd_diagnosis.trace.graph import parents_of
 from autograd_diagnosis.trace.ops import op_named
@@ -32,13 +33,16 @@ class Survey:
         self._calls: set[tuple[int, int]] = set()  # The code and offset of each frame of each op.
 
     def add(self, backward: Backward) -> None:
+        self.add_roots(backward.roots, is_nested=backward.outer is not None)
+
+    def add_roots(self, tensors: Sequence[Tensor], is_nested: bool) -> None:
         engine = self._engine
-        roots = [node for node in map(engine.grad_fn, backward.roots) if node is not None]
+        roots = [node for node in map(engine.grad_fn, tensors) if node is not None]
         # Each node is paired with whether a layer lies between it and the loss.
-        waiting = [(root, backward.outer is not None) for root in roots]
+        waiting = [(root, is_nested) for root in roots]
         seen = set(waiting)
         # A loss without a graph is one that was wrapped anew, to make backward run at all.
-        for mark in self._cuts.marks_of(backward.roots):
+        for mark in self._cuts.marks_of(tensors):
             self.marks[mark] = Purpose(is_only_a_target=False, feeds_the_model=True)
         while waiting:
             node, is_before_a_layer = waiting.pop()
