@@ -6,6 +6,7 @@ The copies are shallow: they say which objects each attribute, variable and cont
 import contextlib
 import functools
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -41,7 +42,7 @@ class PythonState:
         waiting = deque(roots)
         others = (each for each in waiting if not self._extras.is_module(each))
         self._libraries |= {_package_of(each) for each in others}
-        self._libraries -= {"builtins", _package_of_type(self._tensor_type)}
+        self._libraries -= {*sys.stdlib_module_names, _package_of_type(self._tensor_type)}
         while waiting and len(self._seen) < _MAX_OBJECTS:
             value = waiting.popleft()
             if id(value) not in self._seen:

@@ -88,7 +88,7 @@ class Compiler:
             if decision is None or self._thread.running or torch.compiler.is_compiling():
                 return decision
             frame = caller()
-            if frame is None or not private.is_compiled_call(frame):
+            if frame is None or not private.is_compiled_call(frame) or private.is_compiler_off():
                 return decision
             if self._is_on_the_side() and not private.needs_compiler(frame):
                 private.excuse_from_compiling(frame)

@@ -178,6 +178,11 @@ def is_compiled_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper"
 
 
+def is_compiler_off() -> bool:
+    """With `TORCH_COMPILE_DISABLE=1`, a compiled call runs eagerly, and its ops can be traced."""
+    return bool(sys.modules[COMPILER].config.disable)
+
+
 def called_with(variables: dict[str, Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """Return the function and its arguments, from the variables of a compiled call's frame."""
     return variables["fn"], variables["args"], variables["kwargs"]

@@ -119,7 +119,7 @@ class NotedCalls(Recorder):
         if not isinstance(call, CompiledCall) or (noted := self.of_call(call)) is None:
             return
         self.note_draws(noted)
-        if self.engine.is_grad_enabled():
+        if self.engine.is_grad_enabled() and any(each.requires_grad for each in call.operands):
             self.recent.append(noted)
         key = _Key({})
         for position, result in enumerate(call.result):

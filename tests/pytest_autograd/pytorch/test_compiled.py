@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -197,6 +198,41 @@ def test_a_nan_inside_a_checkpoint(reentrant):
     compiled, x = torch.compile(block, backend="aot_eager"), -torch.ones(2, requires_grad=True)
     program = lambda: checkpoint(compiled, x, use_reentrant=reentrant).sum().backward()  # noqa: E731
     assert causes(findings_of(program)) == [("nan-forward", "log")]
+
+
+def test_a_loss_scaler_finds_its_scale_without_a_finding():
+    model = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1))
+    compiled = torch.compile(model, backend="aot_eager")
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**24)
+    with watch(strict=True):
+        for _ in range(14):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = compiled(torch.randn(8, 4)).float().square().mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert scaler.get_scale() < 2.0**20
+
+
+def test_arguments_are_let_go():
+    compiled = torch.compile(lambda x: x * 2, backend="eager")
+    compiled(torch.ones(2))
+    with watch():
+        x = torch.ones(2)
+        reference = weakref.ref(x)
+        compiled(x)
+        del x
+        assert reference() is None
+
+
+def test_each_op_is_traced_where_the_compiler_is_off(reruns):
+    def program():
+        with torch._dynamo.config.patch(disable=True):
+            torch.compile(Net(), backend="eager")(torch.randn(8, 4), 0.0).backward()
+
+    assert (causes(findings_of(program)), reruns) == ([("nan-forward", "log")], [])
 
 
 def whole_step(model, optimizer):
