@@ -73,13 +73,15 @@ class SuspectSteps(EvidenceCheck):
     level = Level.STEPS
     patience = 2
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        checks = [each for each in context.kinds if issubclass(each, Check)]
+        self._questions = [each.suspects for each in checks if "suspects" in vars(each)]
+
     def after_step(self, step: OptimizerEvent) -> None:
         self.refute(("idle", step.identity))
-        checks = self.context.kinds
-        suspicious = [
-            each for each in checks if issubclass(each, Check) and each.suspects(step.record)
-        ]
-        self.weigh(step.record.optimizer, dict.fromkeys(suspicious, _unworded))
+        causes = {question: _unworded for question in self._questions if question(step.record)}
+        self.weigh(step.record.optimizer, causes)
 
     def gradients_cleared(self, clearing: Clearing) -> None:
         """An optimizer that never steps leaves no record."""

@@ -110,7 +110,9 @@ def test_a_warning_gets_its_graph_without_taking_it_at_each_step(monkeypatch, ke
 
     finding = finding_of(program)
     assert finding.kind == "stale-gradient"
-    assert path_of(finding.graph) == ["weight", "linear", "sum", "backward", "the optimizer's step"]
+    weight, *path = path_of(finding.graph)
+    assert weight in ("weight", "bias")  # The finding names both.
+    assert path == ["linear", "sum", "backward", "the optimizer's step"]
     assert len(taken) == (1 if keeps_loss else 2)
 
 

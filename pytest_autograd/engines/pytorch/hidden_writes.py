@@ -134,6 +134,8 @@ class HiddenWrites:
 
     def expose(self, exposure: Exposure, nodes: Sequence[Node]) -> None:
         """Before a pass, add all that has come after the oldest of its nodes was made."""
+        while self._aliases and self._aliases[0].storage() is None:
+            self._aliases.popleft()
         if not (self._aliases or self._written_at):
             return
         oldest = min(map(self._engine.sequence_nr, nodes), default=math.inf)
@@ -166,7 +168,7 @@ class HiddenWrites:
 
     def _setting(self, original: Function) -> Function:
         def wrapper(tensor: torch.Tensor, name: str, value: Any) -> None:
-            if not torch.compiler.is_compiling() and name == "requires_grad" and value is False:
+            if value is False and name == "requires_grad" and not torch.compiler.is_compiling():
                 self._note_freeze(tensor)
             original(tensor, name, value)
 
