@@ -174,6 +174,10 @@ class StandaloneRunner(Runner):
 
     def revise(self, finding: Finding) -> Finding:
         notes = list(finding.notes)
+        if (
+            self.collector.settings.from_backward > 1
+        ):  # The steps before the trace were not counted.
+            finding = replace(finding, step=0)
         # A warning's evidence spans many steps, and a child has told of its own findings.
         is_told = any(note.startswith("it arose") for note in notes)
         if finding.backward_number and finding.kind.severity is Severity.ERROR and not is_told:

@@ -54,7 +54,7 @@ def test_from_step_traces_the_forward_pass_of_that_step(project, engine):
     project.write("train.py", TRAINING + early.replace("\n", "\n    "), engine)
     run = project.script("--from-step", "5", "train.py")
     assert run.causes == [("nan-gradient", 8)]
-    assert run.findings[0]["backward_number"] == 5
+    assert (run.findings[0]["backward_number"], run.findings[0]["step"]) == (5, 0)
 
 
 def test_from_step_too_late_says_so(project):

@@ -35,8 +35,9 @@ class Notebook:
 
     def finding(self, source, status="error"):
         actual, outputs = self.run(source)
-        assert actual == status and len(outputs["display_data"]) == 1, outputs
-        return outputs["display_data"][0]["data"], outputs
+        finding, closing_line = (each["data"] for each in outputs["display_data"])
+        assert actual == status and closing_line["text/plain"].startswith("autograd: 1 "), outputs
+        return finding, outputs
 
 
 @pytest.fixture(params=ENGINES)
@@ -98,6 +99,10 @@ def test_a_session_of_several_faults(notebook):
     """
     data, _ = notebook.finding(stale, status="ok")
     assert data["text/plain"].startswith("warning[stale-gradient]")
+
+    _, outputs = notebook.run("torch.ones(1, requires_grad=True).exp().backward()")
+    (closing_line,) = outputs["display_data"]
+    assert closing_line["data"] == {"text/plain": "autograd: no findings in 1 backward pass"}
 
     status, outputs = notebook.run("def fail():\n    1 / 0\nfail()")
     assert status == "error" and not outputs["display_data"]
