@@ -91,6 +91,7 @@ class ParameterTable(Recorder):
     def _some_values(self, tensor: Tensor) -> Tensor | None:
         if not self._can_read(tensor):
             return None
+        tensor = self.state.extras.local(tensor)
         stride = math.ceil(tensor.numel() / MAX_VALUES) or 1
         return self.engine.copy(tensor.detach().reshape(-1)[::stride])
 

@@ -63,7 +63,7 @@ class Uses(Recorder):
             self._pure_calls[call.site.key_of_innermost(3)] = call.site
         for operand in call.operands:
             # A program may reach a parameter through its `.data` or a state dict.
-            use = self._watched.find(operand) or self._use_by_storage(call, operand)
+            use = self._watched.find(operand) or self._use_by_alias(call, operand)
             if use is None:
                 continue
             if call.has_written(operand):
@@ -78,6 +78,9 @@ class Uses(Recorder):
             if self.state.thread.backward is None:
                 use.last_forward_site = call.site
 
-    def _use_by_storage(self, call: Call, operand: Tensor) -> Use | None:
+    def _use_by_alias(self, call: Call, operand: Tensor) -> Use | None:
+        leaf = self.state.leaves.find(operand)
+        if leaf and leaf.tensor is not operand:  # A gathered parameter has its shard's record.
+            return self._watched.find(leaf.tensor)
         storage = None if call.records else self.state.known_storage(operand)
         return self._watched.find(storage.leaf.tensor) if storage and storage.leaf else None

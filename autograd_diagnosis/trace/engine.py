@@ -59,7 +59,7 @@ class Engine(Protocol):
     def sequence_nr(self, node: Node) -> int: ...
 
     def leaf(self, node: Node) -> Tensor | None:
-        """The tensor whose gradient `node` accumulates."""
+        """The tensor whose gradient `node` accumulates. For a gathered parameter, its shard."""
 
     def saved(self, node: Node) -> Sequence[Tensor] | None:
         """What `node` saved, without a version check. None where the node does not tell."""
@@ -87,6 +87,14 @@ class Extras:
     def is_whole(self, tensor: Tensor) -> bool:
         """Say whether a tensor has all of its storage to itself."""
         return tensor._base is None
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """Return the part of a tensor that this process has. Run ops of your own only on that."""
+        return tensor
+
+    def count_collectives(self, wrapper: Any) -> int | None:
+        """Return how often the ranks of a data-parallel wrapper have communicated, if known."""
+        return None
 
     def is_inference(self, tensor: Tensor) -> bool:
         return self.api is not None and bool(tensor.is_inference())
@@ -149,7 +157,7 @@ def is_inexact(tensor: Tensor) -> bool:
 
 def is_all_zero(engine: Engine, tensor: Tensor) -> bool:
     """Values that cannot be read, as those of a sparse tensor, do not count as zeros."""
-    return engine.storage(tensor) is not None and not bool((tensor.detach() != 0).any())
+    return engine.storage(tensor) is not None and not bool(engine.copy(tensor).any())
 
 
 def is_view_of(engine: Engine, tensor: Tensor, other: Tensor) -> bool:

@@ -257,6 +257,26 @@ class ParallelForward(Event):
     name = "forward"
 
 
+@dataclass(eq=False)
+class Reduction:
+    """Sharded training is about to reduce some of this rank's gradients over all ranks."""
+
+    backward: "Backward"
+    gradients: list[tuple[Tensor, Tensor]]  # Each shard, with this rank's whole gradient for it.
+    is_kept_back: bool  # Gradient sync is off, so they stay here until a later pass.
+    sync_site: Site | None  # Where the program last switched the sync on or off.
+
+
+@dataclass(eq=False)
+class Receipt(Event):
+    """A collective has brought values from other ranks, perhaps inside an op or a node."""
+
+    sites: SiteRecorder
+    frame: FrameType | None
+    tensor: Tensor
+    name = "collective"
+
+
 class Region:
     """A checkpointed function, which runs in the forward pass and again in backward."""
 
@@ -298,6 +318,8 @@ class Backward:
     outer: "Backward | None"
     record: PassRecord | None = None  # An outermost pass that accumulates has one.
     leaves: list[Tensor] = field(default_factory=list)  # Those whose `.grad` it adds to.
+    # By the id of a shard, the whole gradient that waits while gradient sync is off.
+    kept_back: dict[int, Tensor] = field(default_factory=dict)
     running: dict[Node, NodeRun] = field(default_factory=dict)
     # By thread, the last hook to start and the forward op that it was registered for.
     hooks: dict[int, tuple[Any, Site | None]] = field(default_factory=dict)
@@ -323,7 +345,7 @@ class Backward:
         """Let go of all tensors, as a device's thread goes on pointing at its last pass."""
         self.is_over = True
         self.roots, self.gradients, self.inputs, self.leaves, self.arrivals = [], [], [], [], []
-        self.running, self.hooks, self.check_data = {}, {}, {}
+        self.running, self.hooks, self.check_data, self.kept_back = {}, {}, {}, {}
 
 
 @dataclass

@@ -23,6 +23,8 @@ from autograd_diagnosis.trace.events import (
     NodeRun,
     OptimizerEvent,
     ParallelForward,
+    Receipt,
+    Reduction,
     SchedulerEvent,
 )
 from autograd_diagnosis.trace.levels import Level
@@ -150,6 +152,12 @@ class EventHandler:
 
     def wrapper_called(self, event: ParallelForward) -> None:
         """A forward pass goes through such a wrapper."""
+
+    def before_reduction(self, reduction: Reduction) -> None:
+        """Sharded training has a group of this rank's gradients ready."""
+
+    def values_received(self, receipt: Receipt) -> None:
+        """A functional collective, as DTensor uses, has finished."""
 
     def program_failed(self, failure: Failure) -> None:
         """The program has ended with an error that no check has explained."""

@@ -62,7 +62,7 @@ def _checksums(state: TraceState, watched: Watched) -> list[int | None]:
     parts = {}
     for weight, movement in watched:
         if state.engine.storage(weight.tensor) is not None:
-            whole = weight.tensor
+            whole = state.extras.local(weight.tensor)
             sample = whole if movement.is_whole else whole.detach().reshape(-1)[:SAMPLED_ELEMENTS]
             parts[weight] = sample
     found = dict(zip(parts, checksums(state, list(parts.values())), strict=True))

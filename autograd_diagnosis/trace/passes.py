@@ -167,7 +167,8 @@ class Passes:
     def _finish(self, backward: Backward, result: Any) -> None:
         state = self._trace.state
         if backward.accumulates:
-            backward.arrivals = [(leaf, leaf.grad) for leaf in backward.leaves]
+            kept_back = backward.kept_back
+            backward.arrivals = [(x, kept_back.get(id(x), x.grad)) for x in backward.leaves]
             for tensor, gradient in backward.arrivals:
                 if gradient is not None:
                     leaf = state.leaf(tensor)

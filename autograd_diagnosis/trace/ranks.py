@@ -37,8 +37,17 @@ class Ranks:
         self._wait_for_readers(prefix)
         return values
 
-    def _wait_for(self, keys: list[str]) -> bool:
-        deadline = time.monotonic() + SECONDS_TO_WAIT
+    def claim(self, topic: str, after_seconds: float = 0.0) -> bool:
+        """Say whether this rank is the first to claim `topic`. Others get a head start."""
+        key = f"pytest_autograd/claim/{topic}"
+        try:
+            self._wait_for([key], after_seconds)
+            return int(self.store.compare_set(key, "", str(self.own))) == self.own
+        except RuntimeError:  # The rank that serves the store has ended.
+            return True
+
+    def _wait_for(self, keys: list[str], seconds: float | None = None) -> bool:
+        deadline = time.monotonic() + (SECONDS_TO_WAIT if seconds is None else seconds)
         while not self.store.check(keys):
             if time.monotonic() > deadline:
                 return False

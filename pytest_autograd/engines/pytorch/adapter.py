@@ -20,6 +20,7 @@ from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
 from pytest_autograd.engines.pytorch.first_run import FirstRun
 from pytest_autograd.engines.pytorch.loaders import Loaders
 from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
+from pytest_autograd.engines.pytorch.sharding import Sharding
 from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import Function, Patches
 
@@ -30,8 +31,10 @@ class TorchAdapter(Adapter):
     """Sees ops through a function mode, and all else through hooks and wrappers."""
 
     def __init__(self) -> None:
-        super().__init__(TorchEngine(), TorchExtras())
+        engine = TorchEngine(self._cannot_read)
+        super().__init__(engine, TorchExtras())
         self._mode = Mode(self)
+        self._sharding = Sharding(self, self._mode, engine.shards)
         self._training = Training(self, self._mode, self._step_ended)
         self._loaders = Loaders(self)
         self._compiler = Compiler(self, self._mode)
@@ -47,6 +50,7 @@ class TorchAdapter(Adapter):
     def install(self) -> None:
         self._patches.wrap(private.RUN_BACKWARD, self._as_backward)
         op_warnings.install(self._patches)
+        self._sharding.install(self._patches)
         self._compiler.install(self._patches)
         if private.LOST:
             features = "; ".join(dict.fromkeys(private.LOST.values()))
@@ -121,6 +125,10 @@ class TorchAdapter(Adapter):
 
     def _is_watching(self) -> bool:
         return not stands_aside() and self.is_active
+
+    def _cannot_read(self, kind: type) -> None:
+        sentence = f"the values of {kind.__name__} tensors cannot be read, and were not checked"
+        self.trace.collector.unwatched[sentence] = None
 
     def _as_op(self, name: str, original: Function, opaque: bool = False) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from autograd_diagnosis.trace.engine import Array
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch.subclasses import local
 
 # PyTorch only stores these, and has no kernels for them.
 _PACKED = {
@@ -29,7 +30,7 @@ class DeviceWorkspace(Workspace):
         self._device = device
 
     def values(self, tensor: torch.Tensor) -> torch.Tensor:
-        return readable(tensor.detach()).to(self._device)
+        return readable(local(tensor).detach()).to(self._device)
 
     def array(self, values: Any) -> torch.Tensor:
         if isinstance(values, torch.Tensor):

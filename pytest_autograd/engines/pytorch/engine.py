@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch
 
 from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.ranks import Ranks
-from autograd_diagnosis.trace.tables import NodeRecord
+from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import arrays, norms, private, release
 from pytest_autograd.engines.pytorch.device import (
@@ -24,6 +25,7 @@ from pytest_autograd.engines.pytorch.device import (
     is_capturing,
     readable,
 )
+from pytest_autograd.engines.pytorch.subclasses import PLAIN_TYPES, is_wrapper, local
 from pytest_autograd.engines.pytorch.transforms import plain
 
 _RECORD = "pytest_autograd"
@@ -31,7 +33,6 @@ _MAX_COPIED_ELEMENTS = 16_384  # For fewer than these, a copy is quicker than a 
 _MAX_READ_BYTES = 8192
 _HIGHEST_BYTE = 3 if sys.byteorder == "little" else 0
 _is_on_cpu = operator.attrgetter("is_cpu")
-_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 _SUMMABLE = {torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64}
 _SUMMABLE |= {torch.complex128}
 # These have few kernels, so they are looked at in a wider dtype.
@@ -48,7 +49,10 @@ class TorchEngine:
     tensor_type: type = torch.Tensor
     module_call = private.MODULE_CALL
 
-    def __init__(self) -> None:
+    def __init__(self, cannot_read: Callable[[type], None] = lambda _: None) -> None:
+        """`cannot_read` is told of each subclass whose values are hidden."""
+        self._cannot_read = cannot_read
+        self.shards: WeakTable[weakref.ref[Any]] = WeakTable()  # By FSDP's gathered parameters.
         # These are bound here, as a method around each would cost more than the call itself.
         self.is_grad_enabled = torch.is_grad_enabled
         self.next_sequence_nr = private.next_sequence_nr
@@ -67,9 +71,10 @@ class TorchEngine:
         return is_running and distributed.get_world_size() > 1
 
     def storage(self, tensor: torch.Tensor) -> object | None:
-        kind = type(tensor)
-        if kind not in _PLAIN_TYPES and not _has_own_values(kind):
-            return None
+        if type(tensor) not in PLAIN_TYPES:
+            tensor = local(tensor)
+            if not self._has_values(tensor):
+                return None
         if tensor.is_nested or tensor.layout is not torch.strided:
             return None
         if not tensor.is_cpu and (tensor.is_meta or is_capturing()):
@@ -84,6 +89,15 @@ class TorchEngine:
                 return self.storage(private.unwrap(tensor))
         return None
 
+    def _has_values(self, tensor: torch.Tensor) -> bool:
+        """A lazy module's parameter has none, and a rank may have no part of a small tensor."""
+        kind = type(tensor)
+        if issubclass(kind, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
+            return False
+        if is_wrapper(kind) and not private.is_stand_in(kind):
+            self._cannot_read(kind)
+        return not is_wrapper(kind) and tensor.numel() > 0
+
     def is_shared_with_numpy(self, storage: Any) -> bool:
         return not storage.resizable()
 
@@ -91,6 +105,8 @@ class TorchEngine:
         dtype = tensor.dtype
         if (dtype not in _SUMMABLE and dtype not in _WIDENED) or self.storage(tensor) is None:
             return True
+        if type(tensor) not in PLAIN_TYPES:
+            tensor = local(tensor)
         if private.dispatch_modes() or private.is_wrapped(tensor) or dtype in _WIDENED:
             with _unseen():
                 return _is_finite(plain(tensor).detach().to(_WIDENED.get(dtype, dtype)))
@@ -98,11 +114,11 @@ class TorchEngine:
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
         with private.NoTorchDispatch(), private.NoTransforms():
-            return plain(tensor).detach().clone()
+            return local(plain(tensor)).detach().clone()
 
     def array(self, tensor: torch.Tensor) -> Array:
         with _unseen():
-            values = readable(plain(tensor).detach())
+            values = readable(local(plain(tensor)).detach())
             dtype = _WIDENED.get(values.dtype, values.dtype)
             if dtype is torch.bfloat16:
                 dtype = torch.float32  # NumPy lacks it.
@@ -118,8 +134,11 @@ class TorchEngine:
             return None
 
     def leaf(self, node: Node) -> torch.Tensor | None:
-        is_leaf = type(node).__name__ == "AccumulateGrad"
-        return node.variable if is_leaf else None
+        if type(node).__name__ != "AccumulateGrad":
+            return None
+        tensor: torch.Tensor = node.variable
+        shard = self.shards.find(tensor) if self.shards else None
+        return tensor if shard is None else shard()
 
     def record(self, node: Node) -> NodeRecord | None:
         return node.metadata.get(_RECORD)  # type: ignore[no-any-return]
@@ -140,8 +159,16 @@ class TorchExtras(Extras):
 
     def is_whole(self, tensor: torch.Tensor) -> bool:
         """cuDNN keeps all weights of an RNN in one storage, and none of them is a view."""
-        tensor = plain(tensor)
-        return tensor._base is None and tensor.nbytes >= tensor.untyped_storage().nbytes()
+        values = local(plain(tensor))
+        return plain(tensor)._base is None and values.nbytes >= values.untyped_storage().nbytes()
+
+    def local(self, tensor: torch.Tensor) -> torch.Tensor:
+        return local(tensor)
+
+    def count_collectives(self, wrapper: Any) -> int | None:
+        if private.has_communication_hook(wrapper):  # It may use any group.
+            return None
+        return private.count_collectives(wrapper.process_group)
 
     def packed(self, node: Node) -> Sequence[torch.Tensor]:
         return private.saved(node, is_packed=True) or ()
@@ -217,13 +244,6 @@ def _unseen() -> Iterator[None]:
     """Hide our own ops from the user's dispatch modes, and from `torch.func`."""
     with private.NoTorchDispatch(), private.NoTransforms():
         yield
-
-
-def _has_own_values(kind: type[torch.Tensor]) -> bool:
-    """A fake tensor has none, nor has a wrapper such as DTensor, or a lazy module's parameter."""
-    if issubclass(kind, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
-        return False
-    return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
 def _bytes_look_finite(tensor: torch.Tensor) -> bool:

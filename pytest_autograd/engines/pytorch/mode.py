@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from autograd_diagnosis.trace.adapter import Adapter
-from pytest_autograd.engines.pytorch import op_warnings, private, replaced, transforms
+from pytest_autograd.engines.pytorch import op_warnings, private, replaced, subclasses, transforms
 from pytest_autograd.engines.pytorch.backward import WatchedHook
 
 __tracebackhide__ = True
@@ -25,6 +25,7 @@ class _Route:
     OP = "op"
     REFLECTED = "reflected"  # `1 - x` arrives as `__rsub__(x, 1)`
     OPAQUE = "opaque"
+    COLLECTIVE = "collective"
     HOOK = "hook"
     PASS = "pass"
 
@@ -58,6 +59,8 @@ def _route(function: Any) -> tuple[str, str]:
     name = getattr(function, "__name__", "call")
     if isinstance(function, private.OP_TYPES):
         name = name.partition(".")[0]
+        if private.is_functional_collective(function):
+            return _Route.COLLECTIVE, name
         return (_Route.PASS if name.startswith("_record_function") else _Route.OPAQUE), name
     if type(function).__module__.startswith(("torch._higher_order_ops", "torch._functorch")):
         return _Route.PASS, name
@@ -162,6 +165,8 @@ class Mode(TorchFunctionMode):
             return adapter.trace.op(name, func, args, kwargs, opaque=True)
         if route == _Route.REFLECTED and len(args) == 2:
             return adapter.trace.op(name, _reflected(func), args[::-1], kwargs)
+        if route == _Route.COLLECTIVE:
+            return adapter.trace.op(name, subclasses.waiting(func), args, kwargs, opaque=True)
         if route == _Route.HOOK and len(args) == 2:
             return adapter.trace.op(name, func, (args[0], self._watched(*args)), kwargs)
         return func(*args, **kwargs)

@@ -9,6 +9,7 @@ import torch
 
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.device import is_capturing
+from pytest_autograd.engines.pytorch.subclasses import is_wrapper, local
 
 
 def measure(
@@ -44,6 +45,31 @@ def measure(
     return norms, numbers
 
 
+def local_norm(parameters: Sequence[torch.Tensor]) -> torch.Tensor | None:
+    """Return the norm of this rank's part of the gradients, without waiting for the device."""
+    with private.NoTorchFunction(), private.NoTorchDispatch():
+        parts = [_values(each.grad) for each in parameters if each.grad is not None]
+        values = [each for each in parts if each is not None]
+        if not values:
+            return None
+        norms = [each.to(values[0].device, torch.float32) for each in private.foreach_norm(values)]
+        return torch.stack(norms).norm()  # type: ignore[no-any-return]
+
+
+def norm_before_clip(
+    parameters: Sequence[torch.Tensor], max_norm: float, local_before: torch.Tensor
+) -> torch.Tensor:
+    """Work out the norm over all ranks, without a collective, from how far a clip has scaled.
+
+    If it has not scaled, all that is known is this rank's part of that norm.
+    """
+    after = local_norm(parameters)
+    assert after is not None
+    with private.NoTorchFunction(), private.NoTorchDispatch():
+        total = float(max_norm) * local_before / after
+        return torch.where(after < local_before, total, local_before.clamp(max=float(max_norm)))
+
+
 def _is_plain_float_on_cpu(tensor: torch.Tensor) -> bool:
     return (
         type(tensor) is torch.Tensor
@@ -57,13 +83,11 @@ def _is_plain_float_on_cpu(tensor: torch.Tensor) -> bool:
 
 def _values(tensor: Any) -> torch.Tensor | None:
     """Return the values that this process has of a tensor, dense and without a graph."""
+    tensor = local(tensor)
+    if is_wrapper(type(tensor)) or not tensor.numel():
+        return None
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if type(tensor) is not torch.Tensor:
-        if hasattr(tensor, "to_local"):
-            tensor = tensor.to_local()
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            return None
     if tensor.layout is not torch.strided:
         if tensor.is_mkldnn:
             return None

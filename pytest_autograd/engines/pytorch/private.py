@@ -323,5 +323,82 @@ def saved_as(node: Any, name: str) -> Any:
     return getattr(node, f"_saved_{name}", None) if slot is None else slot.data
 
 
+FSDP = "torch.distributed.fsdp._fully_shard"
+COLLECTIVES = "torch.distributed._functional_collectives"
+
+
+def fsdp_slot(path: str) -> tuple[Any, str] | None:
+    return _slot(path, "following the parameters that FSDP shards", sys.modules[FSDP])
+
+
+def fsdp_parameter(owner: Any) -> tuple[Any, str, torch.Tensor]:
+    """Return the module, the name and the shard of one of FSDP's parameters."""
+    return owner._module_info.module, owner._module_info.param_name, owner.sharded_param
+
+
+def was_gathered(owner: Any) -> bool:
+    return getattr(owner, "_unsharded_param", None) is not None
+
+
+def gathered_gradients(group: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Pair each shard with this rank's whole gradient, and with its sum in a wider dtype."""
+    return [
+        (owner.sharded_param, gradient)
+        for owner in filter(was_gathered, group.fsdp_params)
+        for gradient in (owner.unsharded_accumulated_grad, owner._unsharded_param.grad)
+        if gradient is not None
+    ]
+
+
+def reduces_gradients(group: Any) -> bool:
+    has_replicas = getattr(group, "_is_hsdp", False)
+    return bool(group.reduce_grads and (group.all_reduce_grads or not has_replicas))
+
+
+def collective_slot() -> tuple[Any, str] | None:
+    """Each functional collective hands its result to this function."""
+    feature = "telling which rank made a NaN in a DTensor"
+    return _slot("_maybe_wrap_tensor", feature, sys.modules[COLLECTIVES])
+
+
+def is_functional_collective(op: Any) -> bool:
+    return str(op).startswith("_c10d_functional") and "wait" not in str(op)
+
+
+def is_in_flight(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "AsyncCollectiveTensor" and not tensor.completed  # type: ignore[attr-defined]
+
+
+def wait_for_collective(result: torch.Tensor) -> None:
+    """This starts no collective. Waiting twice for one does no harm."""
+    with NoTorchFunction(), torch.no_grad():
+        if type(result) is torch.Tensor:
+            with NoTorchDispatch():
+                torch.ops._c10d_functional.wait_tensor(result)
+
+
+def inner_tensors(wrapper: Any) -> list[torch.Tensor]:
+    """Return the tensors that a subclass says it is made of."""
+    names = wrapper.__tensor_flatten__()[0] if hasattr(wrapper, "__tensor_flatten__") else ()
+    return [inner for name in names if isinstance(inner := getattr(wrapper, name), torch.Tensor)]
+
+
+def is_stand_in(kind: type) -> bool:
+    """Fake and functional tensors serve tracers, and have no values to check."""
+    return kind.__module__.startswith("torch._subclasses")
+
+
+def count_collectives(group: Any) -> int | None:
+    """Return how many collectives a process group has run, if its backend counts them."""
+    try:
+        return int(group._get_sequence_number_for_group())
+    except (AttributeError, RuntimeError):
+        return None
+
+
+def has_communication_hook(parallel: Any) -> bool:
+    return bool(getattr(parallel, "_comm_hooks", True))
+
+
 def mps_generator() -> torch.Generator:
     return torch.mps._get_default_mps_generator()

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import ParallelForward, Region
 from autograd_diagnosis.trace.steps import Step, parameters_of
-from pytest_autograd.engines.pytorch import op_warnings, private
+from pytest_autograd.engines.pytorch import norms, op_warnings, private, subclasses
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches, caller
 
@@ -139,7 +139,11 @@ class Training:
             parameters: Any, max_norm: Any, total_norm: Any, *more: Any, **options: Any
         ) -> None:
             parameters = _as_list(parameters)
+            is_partial = self._is_watching() and subclasses.is_partial(total_norm)
+            before = norms.local_norm(parameters) if is_partial else None
             original(parameters, max_norm, total_norm, *more, **options)
+            if before is not None:
+                total_norm = norms.norm_before_clip(parameters, max_norm, before)
             if self._is_watching():
                 self._adapter.optimizers.gradients_clipped(parameters, max_norm, total_norm)
 
@@ -174,7 +178,7 @@ class Training:
         return wrapper
 
     def _attribute_set(self, module: Any, name: str, value: Any) -> None:
-        if self._is_watching():
+        if self._is_watching() and not self._trace.thread.is_muted:
             self._trace.attribute_set(module, name, value)
 
     def _wrapping_model(self, original: Function) -> Function:

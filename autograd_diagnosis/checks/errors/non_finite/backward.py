@@ -31,6 +31,9 @@ class PassTaints:
     loss: Taints = ()
     sent: dict[Node, Taints] = field(default_factory=dict)  # These are on their way to a node.
     newest: Taints = ()
+    receivers: set[Node] = field(default_factory=set)  # They got bad values from other ranks.
+    # By the id of a shard, the taints of the gradient that this rank has added to its reduction.
+    reduced: dict[int, Taints] = field(default_factory=dict)
 
     @classmethod
     def of(cls, backward: Backward) -> "PassTaints":
@@ -68,9 +71,12 @@ class GradientTaints:
         in_pass.newest = self._forward.taint(gradient, [replace(t, places=None) for t in taints])
         in_pass.send(receiver, in_pass.newest)
 
-    def arrived(self, backward: Backward, tensor: Tensor, gradient: Tensor) -> Taints:
-        """Return the taints of a non-finite gradient that a pass has delivered for `tensor`."""
-        taints = PassTaints.of(backward).loss or self.sent_to(backward, tensor)
+    def arrived(self, backward: Backward, tensor: Tensor, gradient: Tensor, known: Taints) -> Taints:
+        """Return the taints of a non-finite gradient that a pass has delivered for `tensor`.
+
+        The `known` ones are those of the gradient that it was added to, or reduced from.
+        """
+        taints = known or PassTaints.of(backward).loss or self.sent_to(backward, tensor)
         if not taints:
             taints = self._from_outside(backward, None, gradient, "the sum of a leaf's gradients")
         return self._forward.taint(gradient, [replace(taint, places=None) for taint in taints])
@@ -108,7 +114,9 @@ class GradientTaints:
         def origin(bad: Any, only_became_nan: bool) -> Origin:
             numbers = [each.values for each in inputs[:1]] + [space.values(t) for t in saved[:3]]
             aligned = elementwise and fits(numbers, shape)
-            new = make_origin(space, site, Source.BACKWARD, values, bad, numbers, aligned)
+            source = Source.REMOTE if node in PassTaints.of(backward).receivers else Source.BACKWARD
+            new = make_origin(space, site, source, values, bad, numbers, aligned)
+            new.is_gradient = True
             first, *others = new.words or ["none"]
             new.formula = f"{node.name()}(gradient {first}"
             new.formula += f"; saved {', '.join(others)})" if others else ")"
@@ -142,5 +150,5 @@ class GradientTaints:
         site = run.record.forward_site if run and run.record else backward.site
         source = Source.REMOTE if self._engine.is_distributed() else Source.BACKWARD
         origin = make_origin(space, site, source, values, ~space.xp.isfinite(values), (), False)
-        origin.formula = what
+        origin.formula, origin.is_gradient = what, True
         return (Taint(origin, origin.is_nan),)

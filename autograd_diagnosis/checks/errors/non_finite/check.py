@@ -27,6 +27,8 @@ from autograd_diagnosis.trace.events import (
     Failure,
     NodeRun,
     OptimizerEvent,
+    Receipt,
+    Reduction,
 )
 from autograd_diagnosis.trace.graph import record_of
 from autograd_diagnosis.trace.handler import Context
@@ -124,21 +126,36 @@ class NonFinite(Check):
                 # The leaves of a reentrant checkpoint only hand their gradients to the outer pass.
                 self._sinks.gradients_repaired([gradient])
 
+    def values_received(self, receipt: Receipt) -> None:
+        if not self.engine.is_finite(receipt.tensor):
+            self._forward.receipt = self.state.period, receipt.site
+            if (run := self.state.thread.run) is not None:
+                PassTaints.of(run.backward).receivers.add(run.node)
+
+    def before_reduction(self, reduction: Reduction) -> None:
+        """A NaN that this rank has made may end up in another rank's shard alone."""
+        backward = reduction.backward
+        finite = self.state.are_finite([gradient for _, gradient in reduction.gradients])
+        for (shard, gradient), is_finite in zip(reduction.gradients, finite, strict=True):
+            if not is_finite:
+                known = self._sinks.taints_reduced_into(shard)
+                taints = self._gradients.arrived(backward, shard, gradient, known)
+                PassTaints.of(backward).reduced[id(shard)] = taints
+
     def backward_finished(self, backward: Backward) -> None:
         engine, in_pass = self.engine, PassTaints.of(backward)
+        if backward.outer is not None and engine.is_distributed():
+            # The outer pass may be the one that reduces these gradients.
+            PassTaints.of(backward.outer).sent.update(in_pass.sent)
         has_spread = False
         gradients = [gradient for _, gradient in backward.arrivals if gradient is not None]
         finite = iter(self.state.are_finite(gradients))
         for tensor, gradient in backward.arrivals:
-            if gradient is None:
-                # Sharded training has already sent this gradient on, to other processes.
-                taints = self._gradients.sent_to(backward, tensor) if in_pass.sent else ()
-                taints = taints if engine.is_distributed() else ()
-            elif next(finite):
+            taints = in_pass.reduced.get(id(tensor)) or self._sinks.taints_reduced_into(tensor)
+            if gradient is not None and not next(finite):
+                taints = self._gradients.arrived(backward, tensor, gradient, taints)
+            elif gradient is not None and not taints:
                 self._sinks.gradient_is_finite(tensor)
-                continue
-            else:
-                taints = self._gradients.arrived(backward, tensor, gradient)
             if taints:
                 has_spread = self.collector.saw_non_finite = True
                 if not in_pass.is_scaled:
@@ -157,6 +174,7 @@ class NonFinite(Check):
         self._sinks.gradients_cleared(clearing.leaves)
 
     def after_step(self, step: OptimizerEvent) -> None:
+        self._sinks.step_taken(step)
         self._sinks.program_went_on()
 
     def after_scaled_step(self, step: OptimizerEvent) -> None:
@@ -225,6 +243,8 @@ class NonFinite(Check):
     def _after_write(self, call: Call) -> None:
         earlier, bad_operands = self._writes.find(call) or ({}, [])
         self._writes.discard(call)
+        if call.op.can_replace_nan or call.op.fills:
+            self._sinks.shards_repaired(call)
         written = [each for each in call.written if not self._has_stayed_finite(call, each)]
         finite = self._forward.are_finite(written)
         for tensor, is_finite in zip(written, finite, strict=True):

@@ -83,6 +83,8 @@ def _doubts(origin: Origin, is_guess: bool, has_rivals: bool) -> list[str]:
         doubts.append("values cannot be followed through Python: this is the last NaN to leave")
     if origin.source in (Source.UNSEEN, Source.NUMBER):
         doubts.append("where the value was made was not seen: this line is the first sign of it")
+    if origin.source is Source.REMOTE:
+        doubts.append("no rank saw an op make it: this line is the first sign of it on this rank")
     if origin.source is Source.BACKWARD and origin.record is None:
         doubts.append(
             f"the forward op of {origin.node} ran with detection off"
@@ -101,9 +103,11 @@ def _what_happened(origin: Origin) -> str:
             return f"the backward of {op if origin.record else origin.node} made {value}"
         case Source.LITERAL:
             return f"{op} wrote {value}"
-        case Source.UNSEEN if origin.site.op == "step":
+        case Source.REMOTE if not origin.is_first_sight:
+            return f"{value} appeared when the ranks combined their values"
+        case Source.UNSEEN | Source.REMOTE if origin.site.op == "step":
             return f"{value} was there before the optimizer's step"
-        case Source.UNSEEN:
+        case Source.UNSEEN | Source.REMOTE:
             return f"{value} was there already when {op} ran"
         case Source.NUMBER:
             return f"{op} was given {value} as a Python number"

@@ -27,7 +27,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor, is_inexact
 from autograd_diagnosis.trace.events import Call, tensors_in
 from autograd_diagnosis.trace.state import TraceState
-from autograd_diagnosis.trace.tables import WeakTable
+from autograd_diagnosis.trace.tables import Period, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
 
 MAX_COPIED_ELEMENTS = 1024  # A finite tensor of this size is copied before it is overwritten.
@@ -49,6 +49,8 @@ class ForwardTaints:
         self.tainted = state.table(TaintedStorages)
         # The latest non-finite Python numbers that came from tensors, as by `.item()`.
         self.numbers: deque[tuple[float, Taints]] = deque(maxlen=MAX_NUMBERS)
+        # Where a collective last brought values that are not finite.
+        self.receipt: tuple[Period, Site] | None = None
         self.witnesses = Witnesses(state)
         self._state = state
         self._engine = state.engine
@@ -59,7 +61,7 @@ class ForwardTaints:
     def taints_of(self, tensor: Tensor) -> Taints:
         """Return the taints of a tensor's storage. The tensor itself may still be finite."""
         taints = self.tainted.find(self._engine.storage(tensor)) if self.tainted else None
-        return places.within(tensor, taints) if taints else ()
+        return places.within(self._state.extras.local(tensor), taints) if taints else ()
 
     def of(self, tensor: Tensor, site: Site) -> Taints:
         """Return the taints of a tensor that is not finite. If it has none, one begins here."""
@@ -76,6 +78,7 @@ class ForwardTaints:
             source = Source.REMOTE if self._engine.is_distributed() else Source.UNSEEN
         site = (storage and storage.alias) or site
         origin = make_origin(space, site, source, values, ~space.xp.isfinite(values), (), False)
+        origin.is_first_sight = True
         return self.taint(tensor, [Taint(origin, origin.is_nan)])
 
     def taint(self, tensor: Tensor, taints: Sequence[Taint]) -> Taints:
@@ -169,9 +172,11 @@ class ForwardTaints:
             for each in tensors_in(arguments, engine.tensor_type)
         )
         source = _source(space, call, arguments, inputs, values)
+        if self._has_received(call):
+            source, elementwise = Source.REMOTE, False
 
         def origin(bad: Any, only_became_nan: bool) -> Origin:
-            kind = Source.COMPUTED if only_became_nan else source
+            kind = Source.COMPUTED if only_became_nan and source is not Source.REMOTE else source
             is_aligned = elementwise and is_complete
             made = make_origin(space, call.site, kind, values, bad, numbers, is_aligned)
             if call.operands and (node := engine.grad_fn(call.operands[0])) is not None:
@@ -189,6 +194,13 @@ class ForwardTaints:
             return likeliest_first(taints)
         placed = places.with_places(self._state, space, call, result, inputs, taints, elementwise)
         return self.taint(result, placed)
+
+    def _has_received(self, call: Call) -> bool:
+        """Say whether a collective inside a call has brought values that are not finite."""
+        if self.receipt is None:
+            return False
+        (period, site), stack = self.receipt, call.site.stack
+        return period is self._state.period and site.stack[-len(stack) :] == stack
 
     def _claim_check(self, target: Tensor, storage: object) -> bool:
         """Mark a target as checked, and say whether the caller has to check it."""

@@ -42,6 +42,8 @@ def with_places(
     can_follow = elementwise or ((call.op.selects or assigns) and state.extras.api is not None)
     if len(accidental) < 2 or not can_follow:
         return taints
+    if any(state.extras.local(each) is not each for each in (result, *call.operands)):
+        return taints
     tainted = [each for each in inputs if each.taints]
     tensors = [result, *(each.tensor for each in tainted if each.tensor is not None)]
     if any(each.numel() > MAX_ELEMENTS for each in tensors):

@@ -25,6 +25,8 @@ from autograd_diagnosis.trace.tables import LeafRecord
 
 MIN_SKIPPED_STEPS = 3
 FROM_ANOTHER_RANK = "a NaN or inf arrived from another process; see that rank's finding"
+# How long a rank waits for the one that made a NaN to report it, before it does so itself.
+_SECONDS_FOR_THE_MAKER = 3.0
 _SKIPPED = "the program skipped that step, so no weight was harmed"
 
 
@@ -45,6 +47,7 @@ class BadGradient:
     pending: Pending
     storage: int  # The id of its storage.
     accumulates: bool
+    is_reduced: bool  # It goes into the shards of all ranks, and this rank's may be finite.
     is_cleared: bool = False
 
 
@@ -61,6 +64,8 @@ class Sinks:
         self._skips: dict[int, tuple[int, Pending | None]] = {}  # In a row, by optimizer.
         self._reported: weakref.WeakSet[Origin] = weakref.WeakSet()
         self._guarded: weakref.WeakSet[Origin] = weakref.WeakSet()
+        self._received: dict[LeafRecord, tuple[Taints, Site]] = {}  # Other ranks' bad gradients.
+        self._is_claimed = False  # This rank or another has reported a NaN.
         self._has_diverged = False  # Once it has, one op after another overflows.
         self._first_runaway: Pending | None = None  # It may have spoilt no more than the loss.
 
@@ -99,8 +104,13 @@ class Sinks:
     def gradient_arrived(
         self, backward: Backward, tensor: Tensor, gradient: Tensor | None, taints: Taints
     ) -> None:
+        leaf = self._check.state.leaf(tensor)
+        if _is_remote(taints):
+            self._received[leaf] = taints, backward.site
         if not self._is_new(taints):
             return
+        is_reduced = id(tensor) in PassTaints.of(backward).reduced
+        is_reduced |= bool(self.taints_reduced_into(tensor))
         pending = self._pending(taints)
         if pending is None:
             if PassTaints.of(backward).loss:
@@ -113,21 +123,47 @@ class Sinks:
             pending = Pending(taints, self.explain(taints, victim, backward.site))
             self._collector.listener.pending()
         storage = 0 if gradient is None else id(self._check.engine.storage(gradient))
-        leaf = self._check.state.leaf(tensor)
-        self._gradients[leaf] = BadGradient(pending, storage, backward.accumulates)
+        self._gradients[leaf] = BadGradient(pending, storage, backward.accumulates, is_reduced)
+
+    def taints_reduced_into(self, shard: Tensor) -> Taints:
+        """Return what this rank has added to a sharded gradient since that was last cleared."""
+        bad = self._gradients.get(self._check.state.leaf(shard)) if self._gradients else None
+        return bad.pending.taints if bad and bad.is_reduced and not bad.is_cleared else ()
+
+    def shards_repaired(self, call: Call) -> None:
+        """Where this rank's shard is finite, only the op tells that the others are mended."""
+        engine = self._check.engine
+        reduced = [bad for bad in list(self._gradients.values()) if bad.is_reduced]
+        keeps_nan = call.op.saturates and any(bad.pending.taints[0].is_nan for bad in reduced)
+        if reduced and not keeps_nan:
+            self.gradients_repaired([each for each in call.written if engine.is_finite(each)])
+
+    def step_taken(self, step: OptimizerEvent) -> None:
+        """The step has applied what this rank sent to the shards of other ranks, too."""
+        for tensor, leaf in step.parameters if self._gradients else ():
+            if (taints := self.taints_reduced_into(tensor)) and tensor.grad is not None:
+                bad = self._gradients.pop(leaf)
+                if bad.storage == id(self._check.engine.storage(tensor.grad)):
+                    place, name = self._check.spans.place(step.site), self._check.name_of(tensor)
+                    note = f"{place} wrote it to another rank's shard of `{name}`"
+                    self._fail(taints, _noted(bad.pending.diagnosis, note))
 
     def gradient_is_finite(self, tensor: Tensor) -> None:
+        if self._received:
+            self._received.pop(self._check.state.leaf(tensor), None)
         if self._gradients:
             bad = self._gradients.pop(self._check.state.leaf(tensor), None)
             if bad is not None and bad.accumulates:
                 self._pass(bad.pending)
 
     def gradients_cleared(self, leaves: Iterable[LeafRecord]) -> None:
-        for leaf in leaves if self._gradients else ():
+        for leaf in leaves if self._gradients or self._received else ():
+            self._received.pop(leaf, None)
             if leaf in self._gradients:
                 self._gradients[leaf].is_cleared = True
 
     def gradients_repaired(self, tensors: Sequence[Tensor]) -> None:
+        self._received.clear()
         if self._gradients:
             storages = {id(self._check.engine.storage(tensor)) for tensor in tensors}
             for leaf, bad in list(self._gradients.items()):
@@ -142,6 +178,8 @@ class Sinks:
             and not taint.is_deliberate
             and not (taint.origin.source in _GIVEN and taint.origin.site is call.site)
         )
+        if _is_remote(taints) and (call.name == "step" or taints[0].origin.is_gradient):
+            self._fail_unless_claimed(taints, "a parameter", call.site)
         if not self._is_new(taints):
             return
         name = self._check.name_of(leaf.tensor) if leaf.tensor is not None else ""
@@ -195,14 +233,18 @@ class Sinks:
         for bad in list(self._gradients.values()):
             if not bad.is_cleared:
                 self._fail(bad.pending.taints, bad.pending.diagnosis)
+        if _is_remote(taints):
+            self._fail_unless_claimed(taints, "a gradient", step.site)
         if self._is_new(taints):
             victim = "a gradient" if taints[0].origin.is_gradient else "the loss"
             self._fail(taints, self.explain(taints, victim, step.site))
 
     def failed_on(self, taints: Taints, site: Site) -> None:
+        victim = f"the statement at which the {self._collector.listener.subject} failed"
+        if _is_remote(taints):
+            self._fail_unless_claimed(taints, victim, site)
         if self._is_new(taints):
             pending = self._pending(taints)
-            victim = f"the statement at which the {self._collector.listener.subject} failed"
             own = self.explain(taints, victim, site)
             self._fail(taints, pending.diagnosis if pending else own)
 
@@ -231,6 +273,9 @@ class Sinks:
             else:
                 self._fail(bad.pending.taints, bad.pending.diagnosis)
         self._gradients.clear()
+        for taints, site in list(self._received.values())[:1]:
+            self._fail_unless_claimed(taints, "a gradient", site)
+        self._received.clear()
         for count, pending in self._skips.values():
             if pending is not None and count >= MIN_SKIPPED_STEPS:
                 note = f"the loss scaler skipped the last {count} steps, so nothing was learned"
@@ -268,9 +313,28 @@ class Sinks:
                 self._has_diverged = True
                 diagnosis = self._first_runaway.diagnosis if self._first_runaway else diagnosis
             self._collector.report(diagnosis)
+            self._claim()
+
+    def _fail_unless_claimed(self, taints: Taints, victim: str, site: Site) -> None:
+        """No rank may know the value as its own, as when a sum over the ranks overflows."""
+        # A rank that has found it in its own tensors knows more than one that has received it.
+        head_start = _SECONDS_FOR_THE_MAKER * (1 if taints[0].origin.is_first_sight else 2)
+        if not self._is_claimed and self._claim(head_start):
+            self._collector.report(self.explain(taints, victim, site))
+
+    def _claim(self, after_seconds: float = 0.0) -> bool:
+        """Tell the other ranks that this one reports a NaN. Say whether it is the first."""
+        self._is_claimed = True
+        ranks = self._check.state.extras.ranks()
+        topic = f"{self._collector.serial}/non-finite"
+        return ranks is not None and ranks.claim(topic, after_seconds)
 
 
 _GIVEN = (Source.DATA, Source.NUMBER)
+
+
+def _is_remote(taints: Taints) -> bool:
+    return bool(taints) and all(taint.origin.source is Source.REMOTE for taint in taints)
 
 
 def _noted(diagnosis: Diagnosis, note: str) -> Diagnosis:

@@ -31,7 +31,7 @@ class Source(Enum):
     NUMBER = auto()  # It came in as a Python number, so its origin is unknown.
     UNINITIALISED = auto()
     UNSEEN = auto()  # It was there when the trace first looked.
-    REMOTE = auto()  # It came from another process, which will report it.
+    REMOTE = auto()  # It may have come from another process, which then reports it.
     BACKWARD = auto()
 
 
@@ -53,6 +53,7 @@ class Origin:
     largest: float = 0.0  # The largest finite magnitude among its inputs.
     rows: int = 0  # The length of the result's first dimension.
     bad_rows: int = 0
+    is_first_sight: bool = False  # No op is known to have made it or received it.
     after: str = ""  # The node of the op's first operand.
     node: str = ""
     record: NodeRecord | None = None

@@ -1,0 +1,202 @@
+"""Runs scenarios on several gloo ranks, each in its own `watch()` block, and writes what they gave.
+
+Usage: python sharded_scenarios.py FOLDER RANKS [NAME ...]
+A comment names the scenarios whose finding belongs on its line.
+"""
+
+import contextlib
+import functools
+import io
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor, Partial, Shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils.checkpoint import checkpoint
+
+import pytest_autograd
+
+STEPS = 5
+
+
+@functools.cache
+def mesh(*names):
+    shape = (2, 2) if len(names) == 2 else (dist.get_world_size(),)
+    return dist.init_device_mesh("cpu", shape, mesh_dim_names=names)
+
+
+class Net(nn.Module):
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+        self.body = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+        self.scale = nn.Parameter(torch.ones(4))
+        self.head = nn.Linear(4, 1)  # Only one rank has a part of this.
+
+    def forward(self, x, is_bad):
+        if self.fault == "checkpoint":
+            hidden = checkpoint(self.body, x.requires_grad_(), use_reentrant=True)
+        else:
+            hidden = self.body(x)
+        if self.fault == "detach":
+            hidden = hidden.detach()  # detach
+        if self.fault == "round":
+            hidden = hidden.round()  # round
+        if self.fault in ("sqrt", "checkpoint"):
+            hidden = (hidden.square() * (not is_bad)).sqrt()  # sqrt checkpoint
+        if self.fault == "overwrite":
+            hidden = hidden.exp()
+            hidden += 1  # overwrite
+        output = self.head(hidden * self.scale)
+        if self.fault in ("other-shard", "accumulated", "repaired", "skipped"):
+            first = self.scale[0] * (not is_bad)
+            output = output + first.sqrt()  # other-shard accumulated skipped
+        return output
+
+
+def parallelize(model, way):
+    if way in ("tp", "both"):
+        plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+        tp = mesh("tp") if way == "tp" else mesh("dp", "tp")["tp"]
+        parallelize_module(model.body, tp, plan)  # tp/optimizer-first
+    if way in ("fsdp", "mixed", "both"):
+        policy = MixedPrecisionPolicy(*[torch.bfloat16, torch.float32] * (way == "mixed"))
+        dp = mesh("dp", "tp")["dp"] if way == "both" else mesh("dp")
+        for each in (model.body, model):
+            fully_shard(each, mesh=dp, mp_policy=policy)  # optimizer-first
+    if way.startswith("fsdp1"):
+        return dist.fsdp.FullyShardedDataParallel(
+            model, device_id=torch.device("cpu"), use_orig_params=way == "fsdp1-orig"
+        )
+    return nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
+
+
+def train(way, fault):
+    """Train with one fault. Those that strike once do so in step 3, on rank 1."""
+    model = Net(fault)
+    if fault == "freeze":
+        model.body.requires_grad = False  # freeze
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+    model = parallelize(model, way)
+    if fault != "optimizer-first":
+        eps = 0 if fault == "adam" else 1e-8
+        rate = 1e-12 if fault == "tiny-rate" else 1e-3
+        optimizer = torch.optim.AdamW(model.parameters(), rate, eps=eps, foreach=False)
+    if fault == "sync-off":
+        model.set_requires_gradient_sync(False)  # sync-off
+    if fault == "cast":
+        model.double().float()  # cast
+    for step in range(1, STEPS + 1 + 2 * (fault == "some-steps")):
+        is_bad = step == 3 and dist.get_rank() == 1
+        x = torch.randn(6, 4)
+        x[:, 0] *= fault != "adam"
+        if fault == "loaded" and is_bad:
+            x = torch.Tensor([[float("nan")] * 4] * 6)
+        if fault in ("healthy", "accumulated") and hasattr(model, "set_requires_gradient_sync"):
+            model.set_requires_gradient_sync(False)
+            model(x, is_bad).square().mean().backward()
+            model.set_requires_gradient_sync(True)
+            is_bad = False
+        forward = model.module if fault == "some-steps" and step % 2 else model
+        with model.no_sync() if fault == "no-sync" else contextlib.nullcontext():
+            output = forward(x, is_bad)  # some-steps no-sync
+        tokens = torch.tensor(0.0 if fault == "division" and is_bad else 6.0)
+        loss = output.square().sum() / tokens  # division
+        loss.backward()
+        if fault == "twice":
+            loss.backward()
+        for weight in model.parameters() if fault == "repaired" else ():
+            weight.grad.nan_to_num_(0, 0, 0)
+        if fault == "healthy" and way in ("fsdp", "mixed"):
+            nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        if fault == "cleared":
+            optimizer.zero_grad()  # cleared
+        if not (fault == "skipped" and step == 3):
+            optimizer.step()  # stale adam tiny-rate
+        if fault != "stale":
+            optimizer.zero_grad()
+    return model
+
+
+def dtensors(_, fault):
+    """Compute on DTensors themselves, whose ops run collectives inside."""
+    rank, tp = dist.get_rank(), mesh("tp")
+    weight = nn.Parameter(DTensor.from_local(torch.ones(2), tp, [Shard(0)]))
+    optimizer = torch.optim.SGD([weight], 0.1)
+    values = {"log": [1.0, 1.0 - 2 * rank], "sum": [3e38, 0.0]}.get(fault, [1.0, 2.0])
+    data = DTensor.from_local(torch.tensor(values), tp, [Shard(0)])
+    if fault == "max":
+        peaks = DTensor.from_local(torch.tensor(1.0 * rank).log(), tp, [Partial("max")])
+        data = data * peaks.exp()
+    if fault == "log":
+        data = data.log()  # log
+    total = (weight * data).sum()
+    loss = total.square()  # sum
+    loss.backward()
+    optimizer.step()
+
+
+def local_weights(model):
+    parts = [x.to_local() if isinstance(x, DTensor) else x for x in model.parameters()]
+    return torch.cat([each.detach().flatten() for each in parts]).tolist()
+
+
+def count_collectives():
+    groups = dist.distributed_c10d._world.pg_map
+    return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+def run(name):
+    way, fault, *level = name.split("/")
+    program = {"dtensor": dtensors}.get(way, train)
+    torch.manual_seed(0)
+    options = {"rewind": True} if level == ["rewind"] else {}
+    block = pytest_autograd.watch(keep_going=True, **options)
+    printed, result, before = io.StringIO(), {}, count_collectives()
+    try:
+        with contextlib.redirect_stderr(printed):
+            with contextlib.nullcontext() if level == ["plain"] else block:
+                model = program(way, fault)
+        result["weights"] = model and local_weights(model)
+    except pytest_autograd.AutogradError:
+        pass
+    except Exception:
+        result["error"] = traceback.format_exc()
+    result["collectives"] = count_collectives() - before
+    result["printed"] = printed.getvalue()
+    result["findings"] = [
+        {
+            "kind": str(each.kind),
+            "severity": str(each.severity),
+            "marks": each.cause.source[0].partition("  # ")[2].split(),
+            "step": each.step,
+            "text": " ".join([each.message, each.cause.label, *each.notes, each.help]),
+        }
+        for each in block.findings
+    ]
+    return result
+
+
+def main(rank, folder, size, names):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    results = {}
+    for name in names:
+        results[name] = run(name)
+        Path(folder, f"{rank}.json").write_text(json.dumps(results))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.optim.Adam([torch.ones(1)])  # Import what all ranks need before they are forked.
+    folder, size, *names = sys.argv[1:]
+    arguments = folder, int(size), names
+    torch.multiprocessing.start_processes(main, arguments, int(size), start_method="fork")
