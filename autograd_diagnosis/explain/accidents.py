@@ -240,7 +240,8 @@ class Accidents(Recorder):
             for each, held in step.parameters
             if each.requires_grad and not held.last_backward_with_gradient
         ]
-        if self._built is None or not any(each.shape == tensor.shape for each in unused):
+        is_flat = self._extras.is_flat_parameter(tensor)
+        if self._built is None or not any(is_flat or x.shape == tensor.shape for x in unused):
             return None
         if not self._extras.is_parameter(tensor):
             return None

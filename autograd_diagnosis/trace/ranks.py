@@ -42,7 +42,8 @@ class Ranks:
         key = f"pytest_autograd/claim/{topic}"
         try:
             self._wait_for([key], after_seconds)
-            return int(self.store.compare_set(key, "", str(self.own))) == self.own
+            first = self.store.compare_set(key, "", str(self.own))
+            return int(first or self.own) == self.own
         except RuntimeError:  # The rank that serves the store has ended.
             return True
 

@@ -17,6 +17,7 @@ from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.recorders.parameter_table import ParameterTable
+from autograd_diagnosis.recorders.shared_warnings import SharedWarnings
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector, Listener, Settings
@@ -82,7 +83,7 @@ class Runner(Listener):
     def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
         recorders = [ParameterTable] if self.collector.settings.record_history else []
-        return [FaultGraphs, *recorders, *built_in_checks(), *added]
+        return [FaultGraphs, SharedWarnings, *recorders, *built_in_checks(), *added]
 
     def start(self) -> None:
         running.append(self)

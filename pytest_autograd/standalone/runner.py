@@ -197,7 +197,10 @@ class StandaloneRunner(Runner):
                 self._has_unsaved = True
                 self._handle_sigterm()
                 self._save_if_due()
-            if not any(each.identity == finding.identity for each in self.children.spoken):
+            is_shown = any(each.identity == finding.identity for each in self.children.spoken)
+            if not self.collector.settings.fails(finding):
+                is_shown |= diagnosis.is_shown_by_another_rank
+            if not is_shown:
                 self.show(finding)
         if self.collector.settings.fails(finding):
             if self.collector.settings.keep_locals:

@@ -13,7 +13,6 @@ from autograd_diagnosis.checks.errors.inference_tensor import InferenceTensor
 from autograd_diagnosis.checks.errors.non_finite.check import NonFinite
 from autograd_diagnosis.checks.errors.overwrite.check import Overwrite
 from autograd_diagnosis.checks.errors.refused_write import RefusedWrite
-from autograd_diagnosis.checks.training.data_parallel import DataParallel
 from autograd_diagnosis.checks.training.failed_freeze import FailedFreeze
 from autograd_diagnosis.checks.training.graph_growth import GraphGrowth
 from autograd_diagnosis.checks.training.loss_broadcast import LossBroadcast
@@ -22,6 +21,7 @@ from autograd_diagnosis.checks.training.lost_update import LostUpdate
 from autograd_diagnosis.checks.training.no_gradient.terms import TermsWithoutGraph
 from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithoutGradient
 from autograd_diagnosis.checks.training.stale_gradient import StaleGradient
+from autograd_diagnosis.checks.training.unsynced_gradient import UnsyncedGradient
 from autograd_diagnosis.checks.training.untrained_parameter import UntrainedParameter
 from autograd_diagnosis.checks.training.wrong_gradient.check import WrongGradient
 from autograd_diagnosis.model.kinds import Kind
@@ -242,7 +242,7 @@ def test_failed_freeze(w):
 
 @pytest.mark.parametrize("is_passed_by", [False, True])
 def test_data_parallel(w, is_passed_by):
-    feed, wrapper = Feed(DataParallel), nn.Module()
+    feed, wrapper = Feed(UnsyncedGradient), nn.Module()
     feed.trace.engine.is_distributed = lambda: True
     wrapper.module, wrapper.require_backward_grad_sync = nn.ParameterList([w]), True
     feed.wrap(wrapper, "model_wrapped")

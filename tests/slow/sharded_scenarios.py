@@ -5,7 +5,9 @@ A comment names the scenarios whose finding belongs on its line.
 """
 
 import contextlib
+import dataclasses
 import functools
+import importlib
 import io
 import json
 import os
@@ -16,7 +18,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils.checkpoint import checkpoint
@@ -44,7 +46,7 @@ class Net(nn.Module):
         if self.fault == "checkpoint":
             hidden = checkpoint(self.body, x.requires_grad_(), use_reentrant=True)
         else:
-            hidden = self.body(x)
+            hidden = self.body(x)  # loaded
         if self.fault == "detach":
             hidden = hidden.detach()  # detach
         if self.fault == "round":
@@ -54,7 +56,7 @@ class Net(nn.Module):
         if self.fault == "overwrite":
             hidden = hidden.exp()
             hidden += 1  # overwrite
-        output = self.head(hidden * self.scale)
+        output = self.head(hidden) * self.scale.mean()
         if self.fault in ("other-shard", "accumulated", "repaired", "skipped"):
             first = self.scale[0] * (not is_bad)
             output = output + first.sqrt()  # other-shard accumulated skipped
@@ -72,7 +74,7 @@ def parallelize(model, way):
         for each in (model.body, model):
             fully_shard(each, mesh=dp, mp_policy=policy)  # optimizer-first
     if way.startswith("fsdp1"):
-        return dist.fsdp.FullyShardedDataParallel(
+        return FullyShardedDataParallel(  # fsdp1/optimizer-first
             model, device_id=torch.device("cpu"), use_orig_params=way == "fsdp1-orig"
         )
     return nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
@@ -109,11 +111,12 @@ def train(way, fault):
             output = forward(x, is_bad)  # some-steps no-sync
         tokens = torch.tensor(0.0 if fault == "division" and is_bad else 6.0)
         loss = output.square().sum() / tokens  # division
-        loss.backward()
+        loss.backward()  # twice
         if fault == "twice":
             loss.backward()
         for weight in model.parameters() if fault == "repaired" else ():
-            weight.grad.nan_to_num_(0, 0, 0)
+            if weight.grad is not None:
+                weight.grad.nan_to_num_(0, 0, 0)
         if fault == "healthy" and way in ("fsdp", "mixed"):
             nn.utils.clip_grad_norm_(model.parameters(), 0.01)
         if fault == "cleared":
@@ -122,6 +125,29 @@ def train(way, fault):
             optimizer.step()  # stale adam tiny-rate
         if fault != "stale":
             optimizer.zero_grad()
+    return model
+
+
+def llama(*_):
+    """Train a small Llama with accumulation, clipping and activation checkpoints."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=33, num_hidden_layers=2, tie_word_embeddings=True, **sizes)
+    model = LlamaForCausalLM(config)
+    model.gradient_checkpointing_enable()
+    for each in (*model.model.layers, model):
+        fully_shard(each, mesh=mesh("dp"))
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
+    torch.manual_seed(dist.get_rank())
+    for _ in range(STEPS):
+        for is_last in (False, True):
+            model.set_requires_gradient_sync(is_last)
+            tokens = torch.randint(33, (2, 8))
+            model(tokens, labels=tokens, use_cache=False).loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        optimizer.zero_grad()
     return model
 
 
@@ -155,15 +181,16 @@ def count_collectives():
 
 def run(name):
     way, fault, *level = name.split("/")
-    program = {"dtensor": dtensors}.get(way, train)
+    program = {"dtensor": dtensors, "llama": llama}.get(way, train)
     torch.manual_seed(0)
-    options = {"rewind": True} if level == ["rewind"] else {}
-    block = pytest_autograd.watch(keep_going=True, **options)
+    block = pytest_autograd.watch(keep_going=True, rewind=level == ["rewind"])
+    if level == ["from-step"]:  # Only the command line has this option.
+        block._settings = dataclasses.replace(block._settings, from_backward=3)
+    context = contextlib.nullcontext() if level == ["plain"] else block
     printed, result, before = io.StringIO(), {}, count_collectives()
     try:
-        with contextlib.redirect_stderr(printed):
-            with contextlib.nullcontext() if level == ["plain"] else block:
-                model = program(way, fault)
+        with contextlib.redirect_stderr(printed), context:
+            model = program(way, fault)
         result["weights"] = model and local_weights(model)
     except pytest_autograd.AutogradError:
         pass
@@ -198,5 +225,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.optim.Adam([torch.ones(1)])  # Import what all ranks need before they are forked.
     folder, size, *names = sys.argv[1:]
+    if any(name.startswith("llama") for name in names):
+        importlib.import_module("transformers.models.llama.modeling_llama")
     arguments = folder, int(size), names
     torch.multiprocessing.start_processes(main, arguments, int(size), start_method="fork")

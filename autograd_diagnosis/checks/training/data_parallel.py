@@ -1,23 +1,18 @@
-"""What goes wrong around DistributedDataParallel. Nothing here talks to another process."""
+"""The errors that DistributedDataParallel raises. Nothing here talks to another process."""
 
-import functools
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.explain.nodes import in_backward
-from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cuts, leaves_behind, likeliest_first
 from autograd_diagnosis.recorders.uses import Use, Uses
-from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.errors import EngineError, Problem
-from autograd_diagnosis.trace.events import Backward, Call, Failure, OptimizerEvent, ParallelForward
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.events import Backward, Failure, ParallelForward
+from autograd_diagnosis.trace.evidence import listed, weights
 from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 
 _FIND_UNUSED = "if that is meant, pass `find_unused_parameters=True` to DistributedDataParallel"
@@ -30,20 +25,18 @@ class Replica:
     uses: dict[LeafRecord, Use]
     called_at: int = 0  # The last forward pass through the wrapper.
     synced_call_at: int = 0  # The last one before it, whose gradients the wrapper waits for.
-    stepped_at: int = field(default_factory=now)
 
 
-class DataParallel(EvidenceCheck):
-    """Explains the wrapper's two errors, and finds forward passes that pass the wrapper by."""
+class DataParallel(Check):
+    """Explains the wrapper's two errors."""
 
-    kinds = (Kind.UNSYNCED_GRADIENT, Kind.BROKEN_GRAPH, Kind.BACKWARD_ERROR)
+    kinds = (Kind.BROKEN_GRAPH, Kind.BACKWARD_ERROR)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._cuts = context.check(Cuts)
         self._uses = context.check(Uses)
         self._replicas: WeakTable[Replica] = WeakTable()
-        self._reduced_at = 0  # The last time that the program itself shared gradients or weights.
         self._last_pass = 0
 
     def model_wrapped(self, event: ParallelForward) -> None:
@@ -58,33 +51,9 @@ class DataParallel(EvidenceCheck):
         if replica is not None and self.engine.is_grad_enabled():
             replica.synced_call_at, replica.called_at = replica.called_at, now()
 
-    def wants(self, op: Op) -> bool:
-        return op.is_collective and op.writes is not None and op.name != "broadcast_coalesced"
-
-    def after_op(self, call: Call) -> None:
-        """A program may average its gradients or weights by hand. A logged loss is one number."""
-        if any(each.numel() > 1 or self.state.leaves.find(each) for each in call.written):
-            self._reduced_at = now()
-
     def backward_started(self, backward: Backward) -> None:
         if backward.outer is None:
             self._last_pass = backward.serial
-
-    def before_step(self, step: OptimizerEvent) -> None:
-        if not self._replicas:
-            return
-        stepped = {
-            self.state.leaf(each.tensor) for each in step.record.weights if each.got_gradient
-        }
-        for wrapper, replica in self._replicas.pairs():
-            trained = [leaf for leaf in replica.uses if leaf in stepped]
-            if not trained:
-                continue
-            is_synced = max(replica.called_at, self._reduced_at) > replica.stepped_at
-            is_synced |= not (self.engine.is_distributed() and wrapper.require_backward_grad_sync)
-            explain = functools.partial(self._explain_bypass, step, wrapper, replica, trained)
-            self.weigh(id(wrapper), {} if is_synced else {"bypass": explain})
-            replica.stepped_at = now()
 
     def backward_failed(self, backward: Backward, error: EngineError) -> None:
         if error.problem is not Problem.READY_TWICE:
@@ -159,41 +128,3 @@ class DataParallel(EvidenceCheck):
             notes=[f"{names} got no gradient in the last backward pass"],
             others=others,
         )
-
-    def _explain_bypass(
-        self,
-        step: OptimizerEvent,
-        wrapper: Any,
-        replica: Replica,
-        trained: list[LeafRecord],
-        count: int,
-    ) -> Diagnosis | None:
-        use = replica.uses[trained[0]].site
-        if use is None:
-            return None
-        tensors: list[Tensor] = [leaf.tensor for leaf in trained]
-        return self.diagnose(
-            Kind.UNSYNCED_GRADIENT,
-            f"each rank steps {weights(len(trained))} with gradients of its own",
-            _call_of_model(use, wrapper.module),
-            "this forward pass does not go through DistributedDataParallel",
-            help="call the wrapper itself, not its `.module` or the model that it was given; "
-            "move the code of any other method into `forward`",
-            notes=[
-                f"the gradients of {listed([self.name_of(each) for each in tensors])} "
-                f"were not averaged in {self.steps_of(step, count)}"
-            ],
-            others=[self.spans.span(step.site, Role.STEP, "the ranks drift apart here")],
-        )
-
-
-def _call_of_model(use: Site, model: Any) -> Site:
-    """Return the call from outside a model that has led to one of its ops."""
-    methods = {
-        getattr(member, "__code__", None)
-        for module in model.modules()
-        for kind in type(module).__mro__
-        for member in vars(kind).values()
-    }
-    depths = [depth for depth, (code, _) in enumerate(use.frames()) if code in methods]
-    return Site(use.op, use.stack[2 * (depths[-1] + 1) :]) if depths else use

@@ -162,6 +162,16 @@ class TorchExtras(Extras):
         values = local(plain(tensor))
         return plain(tensor)._base is None and values.nbytes >= values.untyped_storage().nbytes()
 
+    def is_parameter(self, value: object) -> bool:
+        """A parameter that is a DTensor keeps its own class, and only has a flag."""
+        kind = type(value)
+        if issubclass(kind, torch.nn.Parameter):
+            return True
+        return issubclass(kind, torch.Tensor) and isinstance(value, torch.nn.Parameter)
+
+    def is_flat_parameter(self, tensor: torch.Tensor) -> bool:
+        return private.is_flat_parameter(tensor)
+
     def local(self, tensor: torch.Tensor) -> torch.Tensor:
         return local(tensor)
 

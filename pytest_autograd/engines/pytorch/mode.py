@@ -167,7 +167,7 @@ class Mode(TorchFunctionMode):
             return adapter.trace.op(name, _reflected(func), args[::-1], kwargs)
         if route == _Route.COLLECTIVE:
             return adapter.trace.op(name, subclasses.waiting(func), args, kwargs, opaque=True)
-        if route == _Route.HOOK and len(args) == 2:
+        if route == _Route.HOOK and len(args) == 2 and not private.is_fsdp_hook(args[1]):
             return adapter.trace.op(name, func, (args[0], self._watched(*args)), kwargs)
         return func(*args, **kwargs)
 

@@ -324,16 +324,22 @@ def saved_as(node: Any, name: str) -> Any:
 
 
 FSDP = "torch.distributed.fsdp._fully_shard"
+FLAT_FSDP = "torch.distributed.fsdp._runtime_utils"  # The first FSDP, with flat parameters.
 COLLECTIVES = "torch.distributed._functional_collectives"
 
 
-def fsdp_slot(path: str) -> tuple[Any, str] | None:
-    return _slot(path, "following the parameters that FSDP shards", sys.modules[FSDP])
+def fsdp_slot(module: str, path: str) -> tuple[Any, str] | None:
+    return _slot(path, "following the parameters that FSDP shards", sys.modules[module])
 
 
 def fsdp_parameter(owner: Any) -> tuple[Any, str, torch.Tensor]:
     """Return the module, the name and the shard of one of FSDP's parameters."""
     return owner._module_info.module, owner._module_info.param_name, owner.sharded_param
+
+
+def is_fsdp_hook(hook: Any) -> bool:
+    module = getattr(getattr(hook, "func", hook), "__module__", None)
+    return isinstance(module, str) and module.startswith("torch.distributed.fsdp")
 
 
 def was_gathered(owner: Any) -> bool:
@@ -353,6 +359,27 @@ def gathered_gradients(group: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
 def reduces_gradients(group: Any) -> bool:
     has_replicas = getattr(group, "_is_hsdp", False)
     return bool(group.reduce_grads and (group.all_reduce_grads or not has_replicas))
+
+
+def is_flat_parameter(tensor: torch.Tensor) -> bool:
+    return getattr(tensor, "_is_flat_param", False)
+
+
+def flat_gradients(handle: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Pair a flat parameter with its whole gradient, and then each original with its part."""
+    flat = handle.flat_param
+    if flat.grad is None:
+        return []
+    originals = flat._params or ()  # It has them only with `use_orig_params`.
+    parts = handle._get_unflat_views(flat.grad) if originals else ()
+    return [
+        (flat, flat.grad),
+        *(x for x in zip(originals, parts, strict=True) if x[0].requires_grad),
+    ]
+
+
+def reduces_flat_gradients(state: Any) -> bool:
+    return bool(state._sync_gradients)
 
 
 def collective_slot() -> tuple[Any, str] | None:

@@ -4,6 +4,7 @@ FSDP's own copies and collectives are not traced op by op: they work on buffers 
 uninitialised, freed or still being filled.
 """
 
+import functools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -22,6 +23,15 @@ from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
 
+FLAT_PARAMETERS = (
+    "FullyShardedDataParallel joins weights into flat parameters, so no-gradient and failed-freeze "
+    "may have been missed for single weights"
+)
+_FLAT_METHODS = """
+    pre_unshard unshard post_unshard reshard post_reshard prepare_gradient_for_backward
+    prepare_gradient_for_optim
+"""
+
 
 class Sharding:
     """The patches of FSDP and of the functional collectives."""
@@ -37,7 +47,7 @@ class Sharding:
 
     def install(self, patches: Patches) -> None:
         def wrap_fsdp() -> None:
-            slot = private.fsdp_slot
+            slot = functools.partial(private.fsdp_slot, private.FSDP)
             for name in ("unshard", "wait_for_unshard", "reshard"):
                 patches.wrap(slot(f"_fsdp_param_group.FSDPParamGroup.{name}"), self._muting)
             patches.wrap(slot("_fsdp_param_group.FSDPParamGroup.post_backward"), self._reducing)
@@ -45,7 +55,14 @@ class Sharding:
             for name in ("set_requires_gradient_sync", "set_requires_all_reduce"):
                 patches.wrap(slot(f"FSDPModule.{name}"), self._setting_sync)
 
+        def wrap_flat_fsdp() -> None:
+            slot = functools.partial(private.fsdp_slot, private.FLAT_FSDP)
+            for name in _FLAT_METHODS.split():
+                patches.wrap(slot(f"FlatParamHandle.{name}"), self._muting)
+            patches.wrap(slot("_post_backward_hook"), self._reducing_flat)
+
         patches.when_imported(private.FSDP, wrap_fsdp)
+        patches.when_imported(private.FLAT_FSDP, wrap_flat_fsdp)
         patches.when_imported(
             private.COLLECTIVES, lambda: patches.wrap(private.collective_slot(), self._receiving)
         )
@@ -116,30 +133,51 @@ class Sharding:
         """The gathered gradients of a group are reduced, or kept back while sync is off."""
 
         def wrapper(group: Any, *args: Any) -> Any:
-            if not self._is_watching() or self._adapter.level < Level.STEPS:
+            if (backward := self._watched_pass()) is None:
                 return original(group, *args)
-            backward = self._adapter.passes.running_pass()
-            if backward is not None:
-                self._trace.guarded(self._before_reduction, backward, group)
+            self._trace.guarded(self._before_reduction, backward, group)
             with self._muted():
                 result = original(group, *args)
-            if backward is not None:
-                self._trace.guarded(self._after_reduction, backward, group)
+            self._trace.guarded(self._after_reduction, backward, group)
             return result
 
         return wrapper
 
+    def _reducing_flat(self, original: Function) -> Function:
+        def wrapper(state: Any, handle: Any, *args: Any) -> Any:
+            if (backward := self._watched_pass()) is None:
+                return original(state, handle, *args)
+            self._trace.guarded(self._before_flat_reduction, backward, state, handle)
+            with self._muted():
+                return original(state, handle, *args)
+
+        return wrapper
+
+    def _watched_pass(self) -> Backward | None:
+        is_watching = self._is_watching() and self._adapter.level >= Level.STEPS
+        return self._adapter.passes.running_pass() if is_watching else None
+
     def _before_reduction(self, backward: Backward, group: Any) -> None:
-        gradients = private.gathered_gradients(group)
+        self._emit(backward, private.gathered_gradients(group), private.reduces_gradients(group))
+
+    def _before_flat_reduction(self, backward: Backward, state: Any, handle: Any) -> None:
+        self._trace.collector.unwatched[FLAT_PARAMETERS] = None
+        gradients = private.flat_gradients(handle)
+        self._emit(backward, gradients, private.reduces_flat_gradients(state))
+        if len(gradients) > 1:  # The optimizer holds the original parameters, not the flat one.
+            backward.leaves = [each for each in backward.leaves if each is not gradients[0][0]]
+
+    def _emit(self, backward: Backward, gradients: list[tuple[Any, Any]], is_synced: bool) -> None:
         if not gradients:
             return
         # Under a reentrant checkpoint, a nested pass may have computed them.
         known = set(map(id, backward.leaves))
         shards = {id(shard): shard for shard, _ in gradients if id(shard) not in known}
         backward.leaves += shards.values()
-        is_kept_back = not private.reduces_gradients(group)
         sync_site = self._sync_sites.find(self._state.leaf(gradients[0][0]))
-        self._trace.emit("before_reduction", Reduction(backward, gradients, is_kept_back, sync_site))
+        self._trace.emit(
+            "before_reduction", Reduction(backward, gradients, not is_synced, sync_site)
+        )
 
     def _after_reduction(self, backward: Backward, group: Any) -> None:
         for shard, gradient in private.gathered_gradients(group):

@@ -71,7 +71,9 @@ class GradientTaints:
         in_pass.newest = self._forward.taint(gradient, [replace(t, places=None) for t in taints])
         in_pass.send(receiver, in_pass.newest)
 
-    def arrived(self, backward: Backward, tensor: Tensor, gradient: Tensor, known: Taints) -> Taints:
+    def arrived(
+        self, backward: Backward, tensor: Tensor, gradient: Tensor, known: Taints
+    ) -> Taints:
         """Return the taints of a non-finite gradient that a pass has delivered for `tensor`.
 
         The `known` ones are those of the gradient that it was added to, or reduced from.

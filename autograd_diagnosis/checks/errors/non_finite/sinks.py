@@ -122,7 +122,7 @@ class Sinks:
                 victim = "a result of grad()"
             pending = Pending(taints, self.explain(taints, victim, backward.site))
             self._collector.listener.pending()
-        storage = 0 if gradient is None else id(self._check.engine.storage(gradient))
+        storage = self._storage_id(gradient)
         self._gradients[leaf] = BadGradient(pending, storage, backward.accumulates, is_reduced)
 
     def taints_reduced_into(self, shard: Tensor) -> Taints:
@@ -137,16 +137,23 @@ class Sinks:
         keeps_nan = call.op.saturates and any(bad.pending.taints[0].is_nan for bad in reduced)
         if reduced and not keeps_nan:
             self.gradients_repaired([each for each in call.written if engine.is_finite(each)])
+            storages = map(self._check.state.known_storage, call.written)
+            if any(storage and storage.gradient_of for storage in storages):
+                # The program cannot mend a gradient here if only other ranks have a part of it.
+                self._gradients = {x: bad for x, bad in self._gradients.items() if bad.storage}
 
     def step_taken(self, step: OptimizerEvent) -> None:
         """The step has applied what this rank sent to the shards of other ranks, too."""
         for tensor, leaf in step.parameters if self._gradients else ():
-            if (taints := self.taints_reduced_into(tensor)) and tensor.grad is not None:
-                bad = self._gradients.pop(leaf)
-                if bad.storage == id(self._check.engine.storage(tensor.grad)):
-                    place, name = self._check.spans.place(step.site), self._check.name_of(tensor)
-                    note = f"{place} wrote it to another rank's shard of `{name}`"
-                    self._fail(taints, _noted(bad.pending.diagnosis, note))
+            if not (taints := self.taints_reduced_into(tensor)):
+                continue
+            bad = self._gradients[leaf]
+            if bad.storage == self._storage_id(tensor.grad):
+                place, name = self._check.spans.place(step.site), self._check.name_of(tensor)
+                note = f"{place} wrote it to another rank's shard of `{name}`"
+                self._fail(taints, _noted(bad.pending.diagnosis, note))
+            elif tensor.grad is not None:  # The program has replaced the gradient.
+                del self._gradients[leaf]
 
     def gradient_is_finite(self, tensor: Tensor) -> None:
         if self._received:
@@ -282,6 +289,9 @@ class Sinks:
                 self._fail(pending.taints, _noted(pending.diagnosis, note))
         self._skips.clear()
         self.program_went_on()
+
+    def _storage_id(self, gradient: Tensor | None) -> int:
+        return 0 if gradient is None else id(self._check.engine.storage(gradient))
 
     def _pass(self, pending: Pending) -> None:
         if pending.taints[0].origin.is_runaway:
