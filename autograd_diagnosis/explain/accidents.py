@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.source.user_code import package_of
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Assignment, Call, OptimizerEvent
@@ -86,7 +87,9 @@ class Accidents(Recorder):
                 old = next(
                     (m[name] for m in (module._modules, module._parameters) if name in m), None
                 )
+                earlier = self._late.find(old)  # Sharding may replace a weight twice.
                 replaces_held = old is not value and self._has_held(old)
+                replaces_held |= earlier is not None and earlier.replaces_held
                 if replaces_held or born < self._built.time:
                     self._late.put(value, Late(assignment.site, now(), replaces_held))
         elif self._may_hide_weights(value):
@@ -273,7 +276,13 @@ class Accidents(Recorder):
 
     def _outside_constructors(self, site: Site) -> Site:
         """Return the call that has built a whole model, from the site of one of its weights."""
-        depths = [d for d, (code, _) in enumerate(site.frames()) if code.co_name == "__init__"]
+        depths = [
+            depth
+            for depth, (code, _) in enumerate(site.frames())
+            if code.co_name == "__init__"
+            # A forked process runs inside a constructor of the standard library.
+            and (self.spans.is_user_code(code.co_filename) or package_of(code.co_filename))
+        ]
         return Site(site.op, site.stack[2 * (depths[-1] + 1) :], site.module) if depths else site
 
 

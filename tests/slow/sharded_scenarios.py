@@ -74,9 +74,8 @@ def parallelize(model, way):
         for each in (model.body, model):
             fully_shard(each, mesh=dp, mp_policy=policy)  # optimizer-first
     if way.startswith("fsdp1"):
-        return FullyShardedDataParallel(  # fsdp1/optimizer-first
-            model, device_id=torch.device("cpu"), use_orig_params=way == "fsdp1-orig"
-        )
+        options = {"device_id": torch.device("cpu"), "use_orig_params": way == "fsdp1-orig"}
+        return FullyShardedDataParallel(model, **options)  # fsdp1/optimizer-first
     return nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
 
 

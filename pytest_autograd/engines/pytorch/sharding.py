@@ -28,8 +28,8 @@ FLAT_PARAMETERS = (
     "may have been missed for single weights"
 )
 _FLAT_METHODS = """
-    pre_unshard unshard post_unshard reshard post_reshard prepare_gradient_for_backward
-    prepare_gradient_for_optim
+    init_flat_param_attributes pre_unshard unshard post_unshard reshard post_reshard
+    prepare_gradient_for_backward prepare_gradient_for_optim
 """
 
 

@@ -371,4 +371,5 @@ def test_same_results(run, tmp_path, monkeypatch, capsys):
     assert comparable(watched) == comparable(plain)
     said = [line for line in capsys.readouterr().err.splitlines() if "autograd:" in line]
     assert said[-1].startswith("autograd: no findings"), said
-    assert all("compiled code stayed compiled" in line for line in said[:-1]), said
+    expected = "compiled code stayed compiled", "tensors cannot be read"
+    assert all(any(each in line for each in expected) for line in said[:-1]), said
