@@ -124,6 +124,8 @@ def train(way, fault):
             optimizer.step()  # stale adam tiny-rate
         if fault != "stale":
             optimizer.zero_grad()
+        if fault == "moved":
+            model.to("cpu")  # PyTorch swaps each DTensor for a new one.
     return model
 
 

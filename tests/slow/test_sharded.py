@@ -50,6 +50,7 @@ WARNINGS = scenarios(
 HEALTHY = [
     *(f"{way}/healthy" for way in (*EVERY_WAY, "mixed", "ddp", "llama")),
     *(f"{way}/repaired" for way in ("fsdp", "fsdp1", "fsdp1-orig")),
+    "fsdp/moved",
     "dtensor/max",
 ]
 OTHERS = ["fsdp/skipped", "fsdp1-orig/detach", "dtensor/log", "dtensor/sum"]

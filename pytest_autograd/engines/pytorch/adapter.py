@@ -51,6 +51,7 @@ class TorchAdapter(Adapter):
         self._patches.wrap(private.RUN_BACKWARD, self._as_backward)
         op_warnings.install(self._patches)
         self._sharding.install(self._patches)
+        self._patches.wrap((torch.utils, "swap_tensors"), self._letting_go)
         self._compiler.install(self._patches)
         if private.LOST:
             features = "; ".join(dict.fromkeys(private.LOST.values()))
@@ -94,7 +95,6 @@ class TorchAdapter(Adapter):
     def _install_steps(self, patches: Patches) -> None:
         self._training.install(patches)
         self._loaders.install(patches)
-        patches.wrap((torch.utils, "swap_tensors"), self._letting_go)
 
     def _install_ops(self, patches: Patches) -> None:
         if not self._mode.is_on():

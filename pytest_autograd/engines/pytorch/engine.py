@@ -7,7 +7,6 @@ import itertools
 import math
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ import torch
 
 from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.ranks import Ranks
-from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
+from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
 from pytest_autograd.engines.pytorch import arrays, norms, private, release
 from pytest_autograd.engines.pytorch.device import (
@@ -52,7 +51,7 @@ class TorchEngine:
     def __init__(self, cannot_read: Callable[[type], None] = lambda _: None) -> None:
         """`cannot_read` is told of each subclass whose values are hidden."""
         self._cannot_read = cannot_read
-        self.shards: WeakTable[weakref.ref[Any]] = WeakTable()  # By FSDP's gathered parameters.
+        self.shards: WeakTable[LeafRecord] = WeakTable()  # By FSDP's gathered parameters.
         # These are bound here, as a method around each would cost more than the call itself.
         self.is_grad_enabled = torch.is_grad_enabled
         self.next_sequence_nr = private.next_sequence_nr
@@ -138,7 +137,7 @@ class TorchEngine:
             return None
         tensor: torch.Tensor = node.variable
         shard = self.shards.find(tensor) if self.shards else None
-        return tensor if shard is None else shard()
+        return tensor if shard is None or shard.tensor is None else shard.tensor
 
     def record(self, node: Node) -> NodeRecord | None:
         return node.metadata.get(_RECORD)  # type: ignore[no-any-return]

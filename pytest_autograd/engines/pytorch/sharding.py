@@ -6,17 +6,17 @@ uninitialised, freed or still being filled.
 
 import functools
 import sys
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Backward, Receipt, Reduction
 from autograd_diagnosis.trace.levels import Level
-from autograd_diagnosis.trace.tables import WeakTable
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches
@@ -36,14 +36,14 @@ _FLAT_METHODS = """
 class Sharding:
     """The patches of FSDP and of the functional collectives."""
 
-    def __init__(self, adapter: Adapter, mode: Mode, shards: WeakTable[weakref.ref[Any]]) -> None:
+    def __init__(self, adapter: Adapter, mode: Mode, shards: WeakTable[LeafRecord]) -> None:
         """`shards` is filled with the shard of each gathered parameter."""
         self._adapter = adapter
         self._trace = adapter.trace
         self._state = adapter.trace.state
         self._mode = mode
         self._shards = shards
-        self._sync_sites: WeakTable[Any] = WeakTable()  # By shard, where its sync was last set.
+        self._sync_sites: WeakTable[Site] = WeakTable()  # By a shard's record.
 
     def install(self, patches: Patches) -> None:
         def wrap_fsdp() -> None:
@@ -104,7 +104,7 @@ class Sharding:
         earlier = getattr(module, name)
         if parameter is not shard:
             if state.leaves.find(parameter) is not state.leaf(shard):
-                self._shards.put(parameter, weakref.ref(shard))
+                self._shards.put(parameter, state.leaf(shard))
                 state.leaves.put(parameter, state.leaf(shard))
                 for each in (shard, parameter):
                     state.sites.modules.link(module, name, each)
