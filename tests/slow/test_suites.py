@@ -29,7 +29,7 @@ SUITES = {
         "tests/test_create_optimizer.py::TestCreateOptimizer::test_create_compiled_optimizer "
         "tests/utils/test_matrix.py::test_matrix_helpers_compile "
         # Of the compiled optimizers, one compiles its whole step, and one only a part of it.
-        "-k not(test_create_compiled_optimizer)or(adamw_)or(lion_)",
+        "-k not(test_create_compiled_optimizer)or([adamw_)or([lion_)",
     ),
 }
 PLUGIN = """
