@@ -5,6 +5,8 @@ from typing import Any
 
 from autograd_diagnosis.trace.tables import WeakTable
 
+_COMPILED_MODULE = "_orig_mod"  # `torch.compile` keeps the model under this name in its wrapper.
+
 
 class ModuleTree:
     """The holders of modules and parameters, as far as they were seen."""
@@ -29,7 +31,8 @@ class ModuleTree:
 
     def path(self, member: Any) -> str:
         """Return the name of a module or parameter within its outermost holder."""
-        return ".".join(name for _, name in reversed(self.holders(member)))
+        names = (name for _, name in reversed(self.holders(member)))
+        return ".".join(name for name in names if name != _COMPILED_MODULE)
 
     def root(self, member: Any) -> Any:
         holders = self.holders(member)

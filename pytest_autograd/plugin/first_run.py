@@ -47,9 +47,6 @@ class FirstRun(RunPolicy):
         if max(self._traced.values()) >= TRACED_STEPS or self._traced.total() >= MAX_TRACED_STEPS:
             self._stop_tracing()
 
-    def compiled_call(self) -> None:
-        self._stop_tracing()
-
     def program_ended(self, error: BaseException | None) -> None:
         self._stop_tracing()
         if self.collector.traced_passes < self.collector.backward_count:

@@ -253,3 +253,28 @@ def test_a_warning_keeps_its_line(project, option):
     project.write("test_a.py", source, "torch")
     run = project.pytest(option)
     assert run.outcomes == {"test_a::test_lines": "pass"}, run.out
+
+
+@pytest.mark.slow
+def test_warnings_are_found_around_a_compiled_model(project):
+    run, _ = replay(
+        project,
+        """
+    def test_broadcast():
+        model = torch.compile(torch.nn.Linear(2, 1), backend="aot_eager")
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(8):
+            (model(torch.randn(4, 2)) - torch.randn(4)).square().mean().backward()
+            optimizer.step()
+            model.zero_grad()
+
+    def test_never_cleared():
+        model = torch.compile(torch.nn.Linear(2, 1), backend="aot_eager")
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(8):
+            model(torch.randn(4, 2)).square().mean().backward()
+            optimizer.step()
+    """,
+    )
+    assert [each["kind"] for each in run.findings] == ["loss-broadcast", "stale-gradient"]
+    assert "the gradients of `weight` and `bias` piled up" in run.out
