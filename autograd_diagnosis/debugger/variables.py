@@ -39,7 +39,11 @@ def _summary(tensor: Any) -> str:
     parts = [f"{str(tensor.dtype).rpartition('.')[2]}{list(tensor.shape)}"]
     # The values of some tensors cannot be read, such as those of a sparse or a meta tensor.
     with contextlib.suppress(RuntimeError, TypeError):
-        parts += _bad_values(tensor.detach())
+        values = tensor.detach()
+        if hasattr(values, "to_local"):  # An op on a DTensor would wait for the other ranks.
+            values = values.to_local()
+            parts.append(f"this rank's {list(values.shape)}")
+        parts += _bad_values(values)
     return ", ".join(parts)
 
 

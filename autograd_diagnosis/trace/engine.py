@@ -84,6 +84,10 @@ class Extras:
     def is_parameter(self, value: object) -> bool:
         return self.api is not None and issubclass(type(value), self.api.nn.Parameter)
 
+    def is_sharded(self, tensor: Tensor) -> bool:
+        """Say whether a computation with this tensor may need the other ranks."""
+        return False
+
     def is_flat_parameter(self, tensor: Tensor) -> bool:
         """Say whether sharded training has joined several weights into this one."""
         return False

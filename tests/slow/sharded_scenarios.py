@@ -20,7 +20,13 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Shard
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    RowwiseParallel,
+    SequenceParallel,
+    loss_parallel,
+    parallelize_module,
+)
 from torch.utils.checkpoint import checkpoint
 
 import pytest_autograd
@@ -68,6 +74,8 @@ def parallelize(model, way):
         plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
         tp = mesh("tp") if way == "tp" else mesh("dp", "tp")["tp"]
         parallelize_module(model.body, tp, plan)  # tp/optimizer-first
+    if way == "hybrid":
+        fully_shard(model, mesh=mesh("replicas", "dp"))
     if way in ("fsdp", "mixed", "both"):
         policy = MixedPrecisionPolicy(*[torch.bfloat16, torch.float32] * (way == "mixed"))
         dp = mesh("dp", "tp")["dp"] if way == "both" else mesh("dp")
@@ -85,7 +93,10 @@ def train(way, fault):
     if fault == "freeze":
         model.body.requires_grad = False  # freeze
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
-    model = parallelize(model, way)
+    model = parallelize(model, way.removeprefix("compiled-"))
+    if way.startswith("compiled"):
+        torch.compiler.reset()
+        model.compile(backend="aot_eager")
     if fault != "optimizer-first":
         eps = 0 if fault == "adam" else 1e-8
         rate = 1e-12 if fault == "tiny-rate" else 1e-3
@@ -116,7 +127,9 @@ def train(way, fault):
         for weight in model.parameters() if fault == "repaired" else ():
             if weight.grad is not None:
                 weight.grad.nan_to_num_(0, 0, 0)
-        if fault == "healthy" and way in ("fsdp", "mixed"):
+        if fault == "penalty":
+            sum(weight.square().sum() for weight in model.parameters()).backward()
+        if fault == "clipped" or (fault == "healthy" and way in ("fsdp", "mixed")):
             nn.utils.clip_grad_norm_(model.parameters(), 0.01)
         if fault == "cleared":
             optimizer.zero_grad()  # cleared
@@ -152,6 +165,62 @@ def llama(*_):
     return model
 
 
+def sequence_parallel(*_):
+    """Gradients of the norm are `Partial`, and the loss is a DTensor."""
+    tp = mesh("tp")
+    model = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 6))
+    plan = {
+        "0": SequenceParallel(sequence_dim=0),
+        "1": ColwiseParallel(input_layouts=Shard(0), use_local_output=False),
+        "3": ColwiseParallel(input_layouts=Shard(1), use_local_output=False),
+    }
+    parallelize_module(model, tp, plan)
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+    for _ in range(STEPS):
+        with loss_parallel():
+            nn.functional.cross_entropy(model(torch.randn(3, 4)), torch.arange(6)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+    return model
+
+
+def from_meta(*_):
+    """Build on the meta device, evaluate between steps, and step after every pass."""
+    with torch.device("meta"):
+        model = nn.Sequential(nn.Linear(5, 3), nn.Tanh(), nn.Linear(3, 1))
+    for each in (model[0], model):
+        fully_shard(each, mesh=mesh("dp"))
+    model.to_empty(device="cpu")
+    for weight in model.parameters():
+        nn.init.constant_(weight, 0.1)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    for step in range(1, 15):
+        model.set_requires_gradient_sync(step % 5 == 0)
+        model(torch.randn(2, 5)).square().mean().backward()
+        optimizer.step()
+        model.zero_grad()
+        with torch.no_grad():
+            model(torch.randn(2, 5))
+        model.reshard()
+    model.load_state_dict(model.state_dict())
+    return model
+
+
+def local_sgd(*_):
+    """The ranks step on their own, and now and then average their weights by hand."""
+    model = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(1, 10):
+        with model.no_sync():
+            model(torch.randn(2, 4)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        for weight in model.parameters() if step == 5 else ():
+            dist.all_reduce(weight.data.div_(2))
+    return model
+
+
 def dtensors(_, fault):
     """Compute on DTensors themselves, whose ops run collectives inside."""
     rank, tp = dist.get_rank(), mesh("tp")
@@ -170,6 +239,15 @@ def dtensors(_, fault):
     optimizer.step()
 
 
+PROGRAMS = {
+    "dtensor": dtensors,
+    "llama": llama,
+    "sequence": sequence_parallel,
+    "meta": from_meta,
+    "local-sgd": local_sgd,
+}
+
+
 def local_weights(model):
     parts = [x.to_local() if isinstance(x, DTensor) else x for x in model.parameters()]
     return torch.cat([each.detach().flatten() for each in parts]).tolist()
@@ -182,7 +260,7 @@ def count_collectives():
 
 def run(name):
     way, fault, *level = name.split("/")
-    program = {"dtensor": dtensors, "llama": llama}.get(way, train)
+    program = PROGRAMS.get(way, train)
     torch.manual_seed(0)
     block = pytest_autograd.watch(keep_going=True, rewind=level == ["rewind"])
     if level == ["from-step"]:  # Only the command line has this option.
@@ -199,6 +277,9 @@ def run(name):
         result["error"] = traceback.format_exc()
     result["collectives"] = count_collectives() - before
     result["printed"] = printed.getvalue()
+    timelines = [] if level == ["plain"] else block._runner.collector.history.timelines
+    samples = [sample for timeline in timelines for sample in timeline.recent]
+    result["first_step"] = samples and {"loss": samples[0].loss, "norm": samples[0].norm}
     result["findings"] = [
         {
             "kind": str(each.kind),

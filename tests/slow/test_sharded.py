@@ -13,6 +13,7 @@ import pytest
 
 SHARDED = ("fsdp", "tp", "both")
 EVERY_WAY = (*SHARDED, "fsdp1", "fsdp1-orig")
+PROGRAMS = ("llama", "sequence", "meta", "local-sgd")
 LEVELS = ("", "/from-step")
 
 
@@ -22,11 +23,11 @@ def scenarios(*rows):
 
 # Rank 1 alone makes these, in step 3.
 NANS = scenarios(
-    ("division", "nan-forward", EVERY_WAY),
+    ("division", "nan-forward", (*EVERY_WAY, "compiled-tp", "compiled-fsdp")),
     ("sqrt", "nan-gradient", (*EVERY_WAY, "ddp")),
     ("checkpoint", "nan-gradient", SHARDED),
     ("other-shard", "nan-gradient", EVERY_WAY),
-    ("accumulated", "nan-gradient", ("fsdp", "mixed", "both")),
+    ("accumulated", "nan-gradient", ("fsdp", "mixed", "both", "hybrid")),
     ("loaded", "nan-forward", ("fsdp", "ddp")),
 )
 ERRORS = scenarios(
@@ -48,12 +49,20 @@ WARNINGS = scenarios(
     ("no-sync", "unsynced-gradient", ("ddp",)),
 )
 HEALTHY = [
-    *(f"{way}/healthy" for way in (*EVERY_WAY, "mixed", "ddp", "llama")),
+    *(f"{way}/healthy" for way in (*EVERY_WAY, "mixed", "hybrid", "ddp", *PROGRAMS)),
     *(f"{way}/repaired" for way in ("fsdp", "fsdp1", "fsdp1-orig")),
     "fsdp/moved",
+    "ddp/penalty",
     "dtensor/max",
 ]
-OTHERS = ["fsdp/skipped", "fsdp1-orig/detach", "dtensor/log", "dtensor/sum"]
+OTHERS = [
+    "fsdp/clipped",
+    "fsdp/unclipped",
+    "fsdp/skipped",
+    "fsdp1-orig/detach",
+    "dtensor/log",
+    "dtensor/sum",
+]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +73,7 @@ def results(tmp_path_factory):
     found = {}
     for size in (2, 4):
         folder = tmp_path_factory.mktemp("ranks")
-        chosen = [name for name in names if name.startswith("both") == (size == 4)]
+        chosen = [name for name in names if name.startswith(("both", "hybrid")) == (size == 4)]
         script = Path(__file__).with_name("sharded_scenarios.py")
         command = [sys.executable, script, folder, str(size), *chosen]
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -126,6 +135,16 @@ def test_every_rank_has_the_warning_and_one_prints_it(results, name):
 def test_a_sharded_parameter_has_the_name_that_the_model_gave_it(results, way):
     assert "`body.2.weight`" in results[f"{way}/sqrt"][1]["findings"][0]["text"]
     assert "`body.0.weight` and 3 more" in results[f"{way}/detach"][0]["findings"][0]["text"]
+
+
+def test_a_step_has_its_gradient_norm_from_before_the_clip(results):
+    for clipped, unclipped in zip(results["fsdp/clipped"], results["fsdp/unclipped"], strict=True):
+        assert unclipped["first_step"]["norm"][0] > 0.05
+        assert clipped["first_step"]["norm"] == pytest.approx(unclipped["first_step"]["norm"], 1e-3)
+
+
+def test_a_step_has_a_loss_that_is_a_dtensor(results):
+    assert 1 < results["sequence/healthy"][0]["first_step"]["loss"][0] < 3  # Near log(6).
 
 
 def test_the_run_says_what_flat_parameters_hide(results):

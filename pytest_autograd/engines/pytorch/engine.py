@@ -24,7 +24,7 @@ from pytest_autograd.engines.pytorch.device import (
     is_capturing,
     readable,
 )
-from pytest_autograd.engines.pytorch.subclasses import PLAIN_TYPES, is_wrapper, local
+from pytest_autograd.engines.pytorch.subclasses import PLAIN_TYPES, is_dtensor, is_wrapper, local
 from pytest_autograd.engines.pytorch.transforms import plain
 
 _RECORD = "pytest_autograd"
@@ -167,6 +167,9 @@ class TorchExtras(Extras):
         if issubclass(kind, torch.nn.Parameter):
             return True
         return issubclass(kind, torch.Tensor) and isinstance(value, torch.nn.Parameter)
+
+    def is_sharded(self, tensor: torch.Tensor) -> bool:
+        return is_dtensor(tensor) or private.is_flat_parameter(tensor)
 
     def is_flat_parameter(self, tensor: torch.Tensor) -> bool:
         return private.is_flat_parameter(tensor)

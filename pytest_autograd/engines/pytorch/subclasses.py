@@ -18,13 +18,18 @@ def is_wrapper(kind: type[torch.Tensor]) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    """Its class is not imported for this, as that takes a while."""
+    return hasattr(type(tensor), "placements")
+
+
 def local(tensor: torch.Tensor) -> torch.Tensor:
     """Return the one tensor inside a wrapper. Anything else is returned as it is."""
     while type(tensor) not in PLAIN_TYPES and is_wrapper(type(tensor)):
         inner = private.inner_tensors(tensor)
         if len(inner) != 1 or inner[0].dtype is not tensor.dtype:
             break
-        if inner[0].shape != tensor.shape and not hasattr(tensor, "placements"):
+        if inner[0].shape != tensor.shape and not is_dtensor(tensor):
             break
         if private.is_in_flight(tensor):
             private.wait_for_collective(inner[0])
@@ -34,7 +39,7 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
 
 def is_partial(tensor: Any) -> bool:
     """Say whether a DTensor's value is still to be reduced over the ranks."""
-    return any(each.is_partial() for each in getattr(tensor, "placements", ()))
+    return is_dtensor(tensor) and any(each.is_partial() for each in tensor.placements)
 
 
 def waiting(collective: Callable[..., Any]) -> Callable[..., Any]:

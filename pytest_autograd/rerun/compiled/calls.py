@@ -104,6 +104,7 @@ class NotedCalls(Recorder):
         call.add_operands([*loose, *weights, *buffers])
         call.may_step = any(isinstance(each, extras.api.optim.Optimizer) for each in reached)
         is_shared = self.engine.is_distributed() and any(map(_talks_to_other_ranks, modules))
+        is_shared |= any(map(extras.is_sharded, call.operands))
         noted = NotedCall(
             call.compiled_site,
             call.function,

@@ -19,7 +19,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Call, CompiledSite, OptimizerEvent
 from autograd_diagnosis.trace.graph import nodes_behind
 from autograd_diagnosis.trace.tables import LeafRecord
 
@@ -322,14 +322,17 @@ class Sinks:
             if any(taint.origin.is_runaway for taint in taints):
                 self._has_diverged = True
                 diagnosis = self._first_runaway.diagnosis if self._first_runaway else diagnosis
-            self._collector.report(diagnosis)
-            self._claim()
+            # A collective inside compiled code is not seen, so it may have brought the value.
+            if self._claim() or not isinstance(taints[0].origin.site, CompiledSite):
+                self._collector.report(diagnosis)
 
     def _fail_unless_claimed(self, taints: Taints, victim: str, site: Site) -> None:
         """No rank may know the value as its own, as when a sum over the ranks overflows."""
         # A rank that has found it in its own tensors knows more than one that has received it.
         head_start = _SECONDS_FOR_THE_MAKER * (1 if taints[0].origin.is_first_sight else 2)
-        if not self._is_claimed and self._claim(head_start):
+        # Once the ranks have parted, they can no longer tell each other.
+        may_report = self._check.engine.is_distributed() or taints[0].origin.is_first_sight
+        if may_report and not self._is_claimed and self._claim(head_start):
             self._collector.report(self.explain(taints, victim, site))
 
     def _claim(self, after_seconds: float = 0.0) -> bool:
@@ -337,7 +340,7 @@ class Sinks:
         self._is_claimed = True
         ranks = self._check.state.extras.ranks()
         topic = f"{self._collector.serial}/non-finite"
-        return ranks is not None and ranks.claim(topic, after_seconds)
+        return ranks is None or ranks.claim(topic, after_seconds)
 
 
 _GIVEN = (Source.DATA, Source.NUMBER)
