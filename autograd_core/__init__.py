@@ -2,7 +2,11 @@
 
 # ruff: noqa: F403
 
-# This comes first: the modules that the ops are built on lie inside that package.
+from autograd_core import requirements as _requirements  # noqa: F401
+
+# isort: split
+
+# This comes next: the modules that the ops are built on lie inside that package.
 from autograd_core import autograd as autograd
 
 # isort: split

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autograd_core.requirements import load
+
 NumpyType: TypeAlias = "np.dtype[Any]"
 
 
@@ -49,9 +51,7 @@ class _BFloat16(dtype):
     @property
     def numpy(self) -> NumpyType:
         if self._numpy is None:
-            import ml_dtypes
-
-            numpy_type = np.dtype(ml_dtypes.bfloat16)
+            numpy_type = np.dtype(load("ml_dtypes").bfloat16)
             BY_NUMPY_TYPE[numpy_type] = self
             HALF_TYPES.add(numpy_type)
             self._numpy = numpy_type
@@ -188,9 +188,7 @@ def can_cast(from_: dtype, to: dtype) -> bool:
 def _float_limits(numpy_type: NumpyType) -> Any:
     if numpy_type.kind == "f":
         return np.finfo(numpy_type)
-    import ml_dtypes
-
-    return ml_dtypes.finfo(numpy_type)  # type: ignore[no-untyped-call]
+    return load("ml_dtypes").finfo(numpy_type)
 
 
 @functools.cache

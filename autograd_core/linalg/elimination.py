@@ -14,6 +14,7 @@ from autograd_core.ops import factories
 from autograd_core.ops.complex_support import holomorphic
 from autograd_core.ops.define import Out, Outs, Values, multi_primitive, op
 from autograd_core.ops.joining import cat
+from autograd_core.requirements import load
 from autograd_core.tensor_base import wrap
 
 if TYPE_CHECKING:
@@ -104,8 +105,7 @@ def _lu_gradient(grad: Tensor, LU: Tensor, pivots: Tensor) -> Tensor:
 @holomorphic
 def _lu_factor(A: Tensor) -> Values:
     # SciPy takes long to import.
-    from scipy.linalg import get_lapack_funcs
-
+    get_lapack_funcs = load("scipy.linalg").get_lapack_funcs
     packed, batch = A._array.copy(), A.shape[:-2]
     pivots, info = np.zeros((*batch, min(A.shape[-2:])), np.int32), np.zeros(batch, np.int32)
     factor = get_lapack_funcs("getrf", dtype=packed.dtype)

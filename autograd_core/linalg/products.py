@@ -16,6 +16,7 @@ from autograd_core.ops.define import Out, Values, op, primitive, zero_gradient
 from autograd_core.ops.joining import cat
 from autograd_core.ops.products import matmul
 from autograd_core.ops.promotion import require_floating, require_same_type, values_of
+from autograd_core.requirements import load
 from autograd_core.tensor_base import wrap
 
 if TYPE_CHECKING:
@@ -47,8 +48,7 @@ def _matrix_exp_gradient(grad: Tensor, A: Tensor) -> Tensor:
 @holomorphic
 def matrix_exp(A: Tensor) -> Values:
     # SciPy takes long to import.
-    from scipy.linalg import expm
-
+    expm = load("scipy.linalg").expm
     require_floating("matrix_exp", A)
     precise = values_of(A, double_type(A._array.dtype))
     check_matrices("matrix_exp", wrap(precise), square=True)

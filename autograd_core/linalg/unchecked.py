@@ -14,6 +14,7 @@ from autograd_core.linalg.elimination import lu_factor_ex
 from autograd_core.linalg.solving import inv, solve
 from autograd_core.ops import factories
 from autograd_core.ops.define import Outs, op
+from autograd_core.requirements import load
 from autograd_core.tensor_base import wrap
 
 if TYPE_CHECKING:
@@ -57,8 +58,7 @@ def cholesky_ex(
     A: Tensor, *, upper: bool = False, check_errors: bool = False, out: Outs = None
 ) -> FactorAndInfo:
     # SciPy takes long to import.
-    from scipy.linalg import get_lapack_funcs
-
+    get_lapack_funcs = load("scipy.linalg").get_lapack_funcs
     check_matrices("cholesky", A, square=True)
     factor = get_lapack_funcs("potrf", dtype=A._array.dtype)
     info = wrap(np.zeros(A.shape[:-2], np.int32))

@@ -14,6 +14,7 @@ from autograd_core.ops.complex_support import holomorphic, takes_complex
 from autograd_core.ops.define import Out, Values, op, primitive, zero_gradient
 from autograd_core.ops.inplace import inplace, with_inplace
 from autograd_core.ops.promotion import floating
+from autograd_core.requirements import load
 from autograd_core.tensor_base import is_inexact
 
 if TYPE_CHECKING:
@@ -30,9 +31,7 @@ __all__ = [
 
 def special() -> Any:
     """SciPy's special functions, which take long to import."""
-    import scipy.special
-
-    return scipy.special
+    return load("scipy.special")
 
 
 def zero_unless(keep: Array, values: Array) -> Values:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import pytest
+from _pytest.fixtures import FixtureDef  # pytest exports it only from 8.1
 
 from autograd_diagnosis.debugger.frames import raised_in_forward_stack
 from autograd_diagnosis.debugger.stop import Diagnosis
@@ -90,7 +91,7 @@ class ItemRunner(Runner):
 
 
 def end_stacks_at_pytest() -> None:
-    runners = pytest.Function.runtest, pytest.FixtureDef.execute, pytest.CallInfo.from_call
+    runners = pytest.Function.runtest, FixtureDef.execute, pytest.CallInfo.from_call
     RUNNER_FILES.update(runner.__code__.co_filename for runner in runners)
 
 
@@ -146,7 +147,7 @@ class RunTests:
         yield from self._phase()
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Generator[None, Any, Any]:
         result = yield
         run = self._run
         if run and run.random_state and fixturedef.scope != "function":  # a replay skips it

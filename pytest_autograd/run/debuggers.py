@@ -7,6 +7,7 @@ import socket
 import stat
 import sys
 from collections.abc import Callable
+from types import ModuleType
 
 HOST = "127.0.0.1"
 NO_TERMINAL = (
@@ -17,7 +18,7 @@ _SECONDS_FOR_PIPED_COMMANDS = 1.0
 
 
 class CannotListenError(Exception):
-    """The port for a debugpy client cannot be opened."""
+    """The port for a debugpy client cannot be opened, or debugpy is too old."""
 
 
 def port(text: str) -> int:
@@ -29,6 +30,8 @@ def port(text: str) -> int:
 def wait_for_client(port: int, say: Callable[[str], None]) -> None:
     import debugpy
 
+    if problem := _why_it_cannot_stop(debugpy):
+        raise CannotListenError(problem)
     try:
         # Tried first, as debugpy's own error is a page of traceback.
         socket.create_server((HOST, port)).close()
@@ -49,8 +52,20 @@ def stop_in_client(error: BaseException) -> bool:
     debugpy = sys.modules.get("debugpy")
     if debugpy is None or not debugpy.is_client_connected():
         return False
+    if problem := _why_it_cannot_stop(debugpy):
+        print(f"autograd: {problem}", file=sys.stderr)
+        return False
     debugpy.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
     return True
+
+
+def _why_it_cannot_stop(debugpy: ModuleType) -> str | None:
+    if hasattr(debugpy, "trigger_exception_handler"):
+        return None
+    return (
+        f"debugpy {debugpy.__version__} cannot stop at a finding; "
+        "install 1.8.23 or newer with `pip install --upgrade debugpy`"
+    )
 
 
 @functools.cache
