@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-slow test-suites test-page lint bench
+.PHONY: demo test test-slow test-suites test-versions test-page lint bench
 
 demo: $(VENV)/.runnable
 	$(VENV)/bin/python examples/demo.py
@@ -20,6 +20,10 @@ test-slow: $(VENV)/.slow
 # It downloads three libraries' source distributions, and runs samples of their own tests.
 test-suites: $(VENV)/.slow
 	$(VENV)/bin/python -m pytest -n 2 -rP tests/slow/test_suites.py
+
+# The oldest and the newest PyTorch and Python that are supported, from conda-forge.
+test-versions:
+	.ci/test-versions
 
 # The page in Chromium, which `.ci/install-editor-tools` installs.
 test-page: $(VENV)/.installed
@@ -40,7 +44,7 @@ $(VENV)/bin/python:
 
 # The demo needs no PyTorch, which is a large download.
 $(VENV)/.runnable: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install -q -e .
+	$(VENV)/bin/python -m pip install -q -e '.[engine]'
 	touch $@
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/python

@@ -5,8 +5,11 @@ words that the report must contain. There, "warning" before the kind means that 
 """
 
 import ast
+import importlib.metadata
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.version import Version
 
 from tests.case_files import CASES, SILENT_CASES, CaseFile
 from tests.project import span
@@ -22,6 +25,9 @@ MISSED_BY_REPLAY = {
     *("test_write_inside_a_checkpoint", "test_weight_changes_before_the_recomputation"),
     *("test_tensor_kept_on_the_context", "test_apply_counts_no_version"),
 }
+# From these versions of PyTorch, the programs are correct: `clamp` passes no gradient at its
+# bounds, and `cdist` has a second derivative.
+CORRECT_FROM = {"test_gaze_angles": "2.14", "test_inducing_point_forces": "2.14"}
 
 
 class Label(NamedTuple):
@@ -71,8 +77,14 @@ def write_programs(project, files, engine):
             project.write(f"{file.name}.py", file.source(), engine)
 
 
+def _has_torch(oldest):
+    return Version(importlib.metadata.version("torch")) >= Version(oldest)
+
+
 def check_label(label, run, engine):
     name = label.file.name
+    if engine == "torch" and name in CORRECT_FROM and _has_torch(CORRECT_FROM[name]):
+        label = label._replace(kind="clean")
     keys = [key for key in run.outcomes if key.partition("[")[0] == f"{name}::{label.test}"]
     assert keys, run.out[-3000:]
     for key in keys:

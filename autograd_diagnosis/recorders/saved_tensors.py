@@ -3,7 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from autograd_diagnosis.trace.checksum import checksum, memory_order
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, Call
 from autograd_diagnosis.trace.handler import Context, Recorder
-from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
+from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 
 MAX_WRITES = 4  # Of one saved tensor.
 MAX_POLLED_ELEMENTS = 4096
@@ -41,7 +41,7 @@ class Need:
     GUESSED = "guessed"  # The node may not need the values, so they get no checksum.
 
 
-class Saved(weakref.ref[Any]):
+class Saved(Reference):
     """The need of one node or more for a tensor. Calling it gives the tensor, while that lives."""
 
     __slots__ = ("__weakref__", "axes", "checksum", "intact_at", "need", "version", "writes")

@@ -1,5 +1,6 @@
 """Where an op ran, recorded cheaply. `spans.py` turns a call site into lines and text."""
 
+import ctypes
 import inspect
 import sys
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,13 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
         for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars):
             shown.pop(name, None)
     return variables
+
+
+def set_variable(frame: FrameType, name: str, value: object) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):  # Until then, `f_locals` is only a copy.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+        variables_of(frame)  # This empties the copy again.
 
 
 def live_frames(frame: FrameType | None) -> Iterator[FrameType]:

@@ -66,7 +66,7 @@ class FailingStatements:
         return [
             each.frame.f_locals[name]
             for each in self.statements
-            for name in variables_in(each.tree) & each.frame.f_locals.keys()
+            for name in variables_in(each.tree).intersection(each.frame.f_locals)
         ]
 
     def values_of(self, name: str, codes: Sequence[CodeType]) -> list[object]:

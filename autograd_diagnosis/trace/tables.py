@@ -14,7 +14,24 @@ V = TypeVar("V")
 now = itertools.count(1).__next__
 
 
-class Entry(weakref.ref[Any], Generic[V]):
+class Reference(weakref.ref[Any]):
+    """Use this for a weak reference to a tensor or a storage. A plain one is not always safe."""
+
+    __slots__ = ()
+
+    @classmethod
+    def pass_objects_to(cls, claim: Callable[[Any], None]) -> None:
+        """From now on, call `claim` with each object that a reference returns."""
+
+        def dereference(reference: Reference) -> Any:
+            found = weakref.ref.__call__(reference)
+            claim(found)
+            return found
+
+        cls.__call__ = dereference  # type: ignore[assignment, method-assign]
+
+
+class Entry(Reference, Generic[V]):
     """A weak reference to a table's key, with its value."""
 
     __slots__ = ("value",)

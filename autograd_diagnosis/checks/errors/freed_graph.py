@@ -220,7 +220,7 @@ class FreedGraph(Check):
             statement = locate(*calls[0]).statement if calls else None
             read = variables_in(getattr(statement, "value", statement))
             # The call may return other results too, but only its state is passed to it again.
-            for name in sorted(read & frame.f_locals.keys()):
+            for name in sorted(read.intersection(frame.f_locals)):
                 value = frame.f_locals[name]
                 parts = value if type(value) is tuple else [value]
                 tensors = tensors_in(parts, self.engine.tensor_type, depth=0)

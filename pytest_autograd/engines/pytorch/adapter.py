@@ -13,7 +13,7 @@ from autograd_diagnosis.trace import tables
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Region
 from autograd_diagnosis.trace.levels import Level
-from pytest_autograd.engines.pytorch import op_warnings, private
+from pytest_autograd.engines.pytorch import op_warnings, private, probes
 from pytest_autograd.engines.pytorch.backward import WatchedHook, run_backward, without_handles
 from pytest_autograd.engines.pytorch.compiler import Compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
@@ -22,6 +22,7 @@ from pytest_autograd.engines.pytorch.loaders import Loaders
 from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
 from pytest_autograd.engines.pytorch.sharding import Sharding
 from pytest_autograd.engines.pytorch.training import Training
+from pytest_autograd.engines.pytorch.unpacking import unpacker
 from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
@@ -31,6 +32,7 @@ class TorchAdapter(Adapter):
     """Sees ops through a function mode, and all else through hooks and wrappers."""
 
     def __init__(self) -> None:
+        probes.at_start()
         engine = TorchEngine(self._cannot_read)
         super().__init__(engine, TorchExtras())
         self._mode = Mode(self)
@@ -53,12 +55,10 @@ class TorchAdapter(Adapter):
         self._sharding.install(self._patches)
         self._patches.wrap((torch.utils, "swap_tensors"), self._letting_go)
         self._compiler.install(self._patches)
-        if private.LOST:
-            features = "; ".join(dict.fromkeys(private.LOST.values()))
-            self.trace.collector.warnings.append(
-                f"PyTorch {torch.__version__} lacks {', '.join(private.LOST)}. "
-                f"This is off: {features}. The rest works."
-            )
+
+    def conclude(self, lowest: Level = Level.PASSES) -> None:
+        super().conclude(lowest)
+        self.trace.collector.unwatched.update(dict.fromkeys(probes.what_is_off()))
 
     def uninstall(self) -> None:
         self._first_run = None
@@ -102,6 +102,8 @@ class TorchAdapter(Adapter):
         patches.callback(self._mode.leave)
         patches.wrap((threading.Thread, "_bootstrap_inner"), self._in_mode)
         self._training.install_checkpoints(patches)
+        if unpacker is not None:
+            unpacker.install(patches, lambda said: self.trace.collector.unwatched.setdefault(said))
         patches.wrap(private.REGISTER_HOOK, without_handles, is_static=True)
         patches.wrap(private.MODULE_HOOKS, self._watching_hooks)
         resize = functools.partial(self._as_op, "resize_storage")

@@ -16,6 +16,7 @@ from autograd_diagnosis.trace.graph import graph_behind
 from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.engines.pytorch import private, release
 from pytest_autograd.engines.pytorch.first_run import FirstRun
+from pytest_autograd.engines.pytorch.unpacking import unpacker
 
 __tracebackhide__ = True
 
@@ -78,6 +79,8 @@ class NodeHooks:
         if self._thread.backward is self._backward or not self._thread.calls_backward:
             node = private.current_node()
             self._passes.node_finished(self._backward, node, grad_inputs, grad_outputs)
+            if unpacker is not None and not self._backward.retains:
+                unpacker.node_freed(node)
 
 
 def _leave_mode(grad_outputs: Any) -> None:

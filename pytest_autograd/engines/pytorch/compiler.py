@@ -17,7 +17,7 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.compiled import CompiledOp
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.steps import Step
-from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch import private, probes
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import STAND_IN_CODE, Function, Patches, caller, lifted
 
@@ -32,7 +32,25 @@ class _Running:
     has_begun: bool = False
     step: Step | None = None
     op: CompiledOp | None = None
+    outcome: "_Outcome | None" = None
     hiding: ExitStack = field(default_factory=ExitStack)
+
+
+class _Outcome:
+    """Stands in for the function of a compiled call whose frame would not show its result."""
+
+    def __init__(self, frame: FrameType) -> None:
+        function = private.called_with(variables_of(frame))[0]
+        # Another thread may be in a call of the same function.
+        self.function: Function = function.function if type(function) is _Outcome else function
+        self.value: tuple[bool, Any] = False, None  # Whether it has returned, and with what.
+        self._frame = frame
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.function(*args, **kwargs)
+        if sys._getframe(1) is self._frame:
+            self.value = True, result
+        return result
 
 
 class _Thread(threading.local):
@@ -125,6 +143,9 @@ class Compiler:
         if is_watched and not private.needs_compiler(frame):
             trace.policy.compiled_call()
             self._report(running)
+        if (running.op or running.step) and not private.keeps_outcome(frame):
+            running.outcome = _Outcome(frame)
+            private.replace_function(frame, running.outcome)
         self._thread.running = running
         self._hide(running.hiding)
 
@@ -145,7 +166,11 @@ class Compiler:
     def _end(self, running: _Running) -> None:
         self._thread.running = None
         running.hiding.close()
-        succeeded, result = private.outcome_of(variables_of(running.frame))
+        if running.outcome is None:
+            succeeded, result = private.outcome_of(variables_of(running.frame))
+        else:
+            private.replace_function(running.frame, running.outcome.function)
+            succeeded, result = running.outcome.value
         try:
             if running.op is not None:
                 running.op.end(result, None if succeeded else sys.exception())
@@ -168,7 +193,9 @@ class Compiler:
 def _introduce_ourselves() -> None:
     with lifted():
         private.fill_compiler_tables()
+    probes.compiler()
     private.never_compile(STAND_IN_CODE)
+    private.never_compile(_Outcome.__call__.__code__, nor_its_callees=False)
 
 
 def _is_ours(hook: Any) -> bool:

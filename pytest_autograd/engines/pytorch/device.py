@@ -85,6 +85,6 @@ def default_generators() -> dict[str, torch.Generator]:
         if module.is_initialized():
             for index, generator in enumerate(module.default_generators):
                 generators[f"{kind}:{index}"] = generator
-    if torch.backends.mps.is_available():
+    if torch.backends.mps.is_available() and private.mps_generator is not None:
         generators["mps"] = private.mps_generator()
     return generators

@@ -26,6 +26,7 @@ from pytest_autograd.engines.pytorch.device import (
 )
 from pytest_autograd.engines.pytorch.subclasses import PLAIN_TYPES, is_dtensor, is_wrapper, local
 from pytest_autograd.engines.pytorch.transforms import plain
+from pytest_autograd.engines.pytorch.unpacking import unpacker
 
 _RECORD = "pytest_autograd"
 _MAX_COPIED_ELEMENTS = 16_384  # For fewer than these, a copy is quicker than a view.
@@ -57,8 +58,8 @@ class TorchEngine:
         self.next_sequence_nr = private.next_sequence_nr
         self.sequence_nr = private.sequence_nr
         self.version = private.version
-        self.saved = private.saved
-        self.saved_as = private.saved_as
+        self.saved = (unpacker or private).saved
+        self.saved_as = (unpacker or private).saved_as
         self._turns = itertools.cycle(range(release.SPACING))
 
     def unobserved(self) -> contextlib.AbstractContextManager[object]:
@@ -144,6 +145,8 @@ class TorchEngine:
 
     def attach(self, node: Node, record: NodeRecord) -> None:
         node.metadata[_RECORD] = record
+        if unpacker is not None:
+            unpacker.node_created(node)
         if not next(self._turns):
             release.end_recursion_at(node)
 
@@ -183,7 +186,7 @@ class TorchExtras(Extras):
         return private.count_collectives(wrapper.process_group)
 
     def packed(self, node: Node) -> Sequence[torch.Tensor]:
-        return private.saved(node, is_packed=True) or ()
+        return self._engine.saved(node, is_packed=True) or ()
 
     def workspace(self, tensors: Sequence[torch.Tensor]) -> Workspace | None:
         # The user's dispatch modes and transforms must not see our ops.

@@ -7,7 +7,6 @@ suspect a test for making one, but for writing it.
 import math
 import sys
 import threading
-import weakref
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +16,7 @@ import torch
 
 from autograd_diagnosis.trace.checksum import checksum
 from autograd_diagnosis.trace.engine import Engine, Node
-from autograd_diagnosis.trace.tables import WeakTable
+from autograd_diagnosis.trace.tables import Reference, WeakTable
 from autograd_diagnosis.trace.trace import is_foreign
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.op_warnings import FILTER, put_first
@@ -35,7 +34,7 @@ class Alias:
     """A second way to some memory. It keeps none of that alive, and counts as written."""
 
     def __init__(self, storage: Any) -> None:
-        self.storage = weakref.ref(storage)
+        self.storage = Reference(storage)
         self.thread = threading.get_ident()
         self.made_at: int = private.next_sequence_nr()
         self.addresses = range(0)  # Those of an array that was given to `from_numpy`.

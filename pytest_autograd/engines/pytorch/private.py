@@ -1,6 +1,7 @@
 """Every private name of PyTorch's that the adapter uses, probed when it loads.
 
 Where a name is missing, a harmless stand-in takes its place and `LOST` says what stops working.
+`probes.py` checks that PyTorch really calls the names that are patched.
 """
 
 import contextlib
@@ -14,7 +15,13 @@ from typing import Any
 import torch
 import torch.fx.traceback
 
-LOST: dict[str, str] = {}  # a missing name -> the feature that needs it
+from autograd_diagnosis.source.sites import set_variable
+from autograd_diagnosis.trace.tables import Reference
+
+Slot = tuple[Any, str]  # The owner and the name of something to patch.
+
+LOST: dict[str, str] = {}  # a name that is missing or bypassed -> all that stops working
+_PATCHED: dict[Slot, tuple[str, str]] = {}  # The full name and the feature of each slot.
 
 
 def _find(path: str, feature: str, stand_in: Any = None, root: Any = torch) -> Any:
@@ -25,12 +32,25 @@ def _find(path: str, feature: str, stand_in: Any = None, root: Any = torch) -> A
         return stand_in
 
 
-def _slot(path: str, feature: str, root: Any = torch) -> tuple[Any, str] | None:
-    """The owner and name of something to patch."""
+def _slot(path: str, feature: str, root: Any = torch) -> Slot | None:
     owner, _, name = path.rpartition(".")
     if _find(path, feature, root=root) is None:
         return None
-    return (_find(owner, feature, root=root) if owner else root), name
+    slot = (_find(owner, feature, root=root) if owner else root), name
+    _PATCHED[slot] = f"{root.__name__}.{path}", feature
+    return slot
+
+
+def note_bypassed(slot: Slot) -> None:
+    name, feature = _PATCHED[slot]
+    LOST[name] = feature
+
+
+def expect(sample: object, attributes: dict[str, str]) -> None:
+    """Check for private attributes that only an instance has. Each is given with its feature."""
+    for name, feature in attributes.items():
+        if not hasattr(sample, name):
+            LOST[f"{type(sample).__name__}.{name}"] = feature
 
 
 def _never() -> bool:
@@ -58,17 +78,32 @@ NoTransforms = _find("_C._DisableFuncTorch", _FUNC, contextlib.nullcontext)
 is_wrapped: Callable[[Any], bool] = _find(
     "_C._functorch.is_functorch_wrapped_tensor", _FUNC, lambda _: False
 )
-unwrap: Callable[[Any], Any] = _find("_C._functorch.get_unwrapped", _FUNC)
+unwrap = functools.partial(_find("func.debug_unwrap", _FUNC, _never), recurse=False)
 _transforms = _find("_C._functorch.get_interpreter_stack", _FUNC, list)
 set_data: Callable[[Any, Any], None] = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 NO_CONTEXT = contextlib.nullcontext()
-in_jit_trace: Callable[[], Any] = _find("_C._get_tracing_state", _BYPASS, _never)
+_in_jit_trace: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 _FX_TRACER = vars(_find("fx._symbolic_trace", _BYPASS, contextlib))
+_in_fx_trace: Callable[[], Any] = (
+    functools.partial(_FX_TRACER.get, "_is_fx_tracing_flag")
+    if "_is_fx_tracing_flag" in _FX_TRACER
+    else _find("fx._symbolic_trace._get_is_fx_tracing", _BYPASS, _never)  # from 2.14
+)
 is_functional: Callable[[Any], bool] = _find("_is_functional_tensor", _BYPASS, lambda _: True)
 next_sequence_nr: Callable[[], int] = _find("_C._autograd._get_sequence_nr", _STACKS, int)
 if _find("_C._functions.AccumulateGrad._sequence_nr", _STACKS) is None:
     next_sequence_nr = int
-HAS_SAVED_DATA = _find("_C._autograd.SavedTensor.data", "silent-write findings") is not None
+_SAVED = (
+    "silent-write findings, the exact tensor of an inplace-conflict, "
+    "and the saved values that explain a NaN or an error in backward"
+)
+_saved_tensor = _find("_C._autograd.SavedTensor", _SAVED)
+READS_SAVED_BY_UNPACKING = not hasattr(_saved_tensor, "data")  # before 2.10
+PUSH_SAVED_HOOKS = (
+    _slot("_C._autograd._push_saved_tensors_default_hooks", _SAVED)
+    if READS_SAVED_BY_UNPACKING
+    else None
+)
 _module_call = _find("nn.Module._wrapped_call_impl", "the paths of modules")
 MODULE_CALL = getattr(_module_call, "__code__", None)
 OP_TYPES = tuple(
@@ -107,6 +142,8 @@ foreach_norm: Callable[[list[torch.Tensor]], Any] = getattr(
     torch, "_foreach_norm", lambda tensors: [each.norm() for each in tensors]
 )
 CALL_MODULE = _slot("nn.Module._call_impl", "seeing the calls of modules")
+# The end of this block is taken for the end of an optimizer's step.
+STEP_BLOCK = _slot("autograd.profiler.record_function.__enter__", "all checks of optimizers' steps")
 CLIP_BY_NORM = _slot("nn.utils.clip_grad._clip_grads_with_norm_", "seeing gradients being clipped")
 _BATCHES = "seeing the batches of a DataLoader"
 NEXT_BATCH = _slot("utils.data.dataloader._BaseDataLoaderIter.__next__", _BATCHES)
@@ -123,11 +160,15 @@ _WRAPPERS = "running your own wrapper of a PyTorch function only once"
 TensorBase = _find("_C.TensorBase", _WRAPPERS, object)
 # Such a function as `max_pool2d` only chooses between two others, which hand over to a mode.
 CHOOSING_FUNCTIONS = _find("_jit_internal.boolean_dispatched", _WRAPPERS, ())
-_FX_STATE = vars(torch.fx.traceback)
+_preserves_node_meta = _find("fx.traceback.has_preserved_node_meta", _REPLAY, _never)
+mps_generator: Callable[[], torch.Generator] | None = _find(
+    "mps._get_default_mps_generator", "restoring the random state of MPS"
+)
 _is_compiling = torch.compiler.is_compiling
 _COMPILED = "counting a compiled call as one op"
 WithTorchFunction = _find("_C._EnableTorchFunction", _COMPILED, contextlib.nullcontext)
-_top_saved_hooks = _find("_C._autograd._top_saved_tensors_default_hooks", _COMPILED, lambda _: None)
+_top_saved_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # from 2.8
+_ignore_saved_hooks = _find("_C._autograd._saved_tensors_hooks_set_tracing", _COMPILED, bool)
 GLOBAL_HOOKS = [
     (sys.modules[module], name)
     for module, name in [
@@ -147,35 +188,70 @@ COMPILED_NODE = "CompiledFunctionBackward"
 COMPILER = "torch._dynamo"
 CHECKPOINTS = "torch.utils.checkpoint"
 
+# The private attributes that are read here and in the checks, which both engines share.
+TENSOR_ATTRIBUTES = {
+    "_base": "all findings about views and writes",
+    "_version": "the line of the write in an inplace-conflict",
+    "_post_accumulate_grad_hooks": "running code a second time",
+}
+NODE_ATTRIBUTES = {"_raw_saved_self": _SAVED, "_input_metadata": "shapes in a finding's graph"}
+FUNCTION_ATTRIBUTES = {"_forward_cls": "silent-write findings for a tensor that is kept on `ctx`"}
+MODULE_ATTRIBUTES = dict.fromkeys(
+    ["_modules", "_parameters", "_buffers"], "the names of modules and parameters, and rewind"
+)
+SCALER_ATTRIBUTES = {"_scale": "the loss scale in the history of steps"}
+LOADER_ATTRIBUTES = dict.fromkeys(["_dataset", "_index_sampler"], _BATCHES)
 
-def checkpoint_slot() -> tuple[Any, str] | None:
-    name, feature = "_checkpoint_without_reentrant_generator", "comparing a checkpoint's two runs"
-    return _slot(name, feature, sys.modules[CHECKPOINTS])
+
+def _claim(found: object) -> None:
+    """Before 2.10, C++ owns the Python object of a tensor or storage that only C++ still uses.
+
+    It would free the memory under an object that a weak reference has returned since.
+    """
+    if isinstance(found, torch.Tensor | torch.UntypedStorage):
+        found._fix_weakref()  # type: ignore[union-attr]
 
 
-def compile_decision() -> tuple[Any, str] | None:
+if torch.__version__ < "2.10":  # This compares versions, not strings.
+    Reference.pass_objects_to(_claim)
+
+
+def checkpoint_slot() -> Slot | None:
+    module, name = sys.modules[CHECKPOINTS], "_checkpoint_without_reentrant_generator"
+    feature = "findings about a write or a difference between a checkpoint's two runs"
+    # From 2.14, the shorter name is only kept for other libraries.
+    return _slot(f"{name}_impl" if hasattr(module, f"{name}_impl") else name, feature, module)
+
+
+def compiled_call_class() -> Any:
+    return _find("eval_frame._TorchDynamoContext", _COMPILED, root=sys.modules[COMPILER])
+
+
+def compile_decision() -> Slot | None:
     """The function that each compiled call asks whether to compile. None runs it eagerly."""
     return _slot("eval_frame._callback_from_stance", _COMPILED, sys.modules[COMPILER])
 
 
-def frame_evaluation() -> tuple[Any, str] | None:
+def frame_evaluation() -> Slot | None:
     """The function with which each compiled call turns the compiler on, and off again."""
     return _slot("eval_frame._maybe_set_eval_frame", _COMPILED, sys.modules[COMPILER])
 
 
-def never_compile(code: CodeType) -> None:
-    """Keep the compiler from a function, and from all that it calls, where a graph is broken."""
-    names = ("set_code_exec_strategy", "FrameExecStrategy", "FrameAction.SKIP")
-    set_strategy, strategy, skip = (
+def never_compile(code: CodeType, nor_its_callees: bool = True) -> None:
+    """Keep the compiler from a function, where a graph is broken."""
+    names = ("set_code_exec_strategy", "FrameExecStrategy", "FrameAction")
+    set_strategy, strategy, action = (
         _find(f"eval_frame.{name}", _COMPILED, root=sys.modules[COMPILER]) for name in names
     )
-    if None not in (set_strategy, strategy, skip):
-        set_strategy(code, strategy(skip, skip))
+    if None not in (set_strategy, strategy, action):
+        set_strategy(
+            code, strategy(action.SKIP, action.SKIP if nor_its_callees else action.DEFAULT)
+        )
 
 
 def is_compiled_call(frame: FrameType) -> bool:
     """`torch.compiler.disable` asks `compile_decision` too."""
-    return frame.f_code.co_name == "compile_wrapper"
+    return frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.")
 
 
 def is_compiler_off() -> bool:
@@ -186,6 +262,16 @@ def is_compiler_off() -> bool:
 def called_with(variables: dict[str, Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """Return the function and its arguments, from the variables of a compiled call's frame."""
     return variables["fn"], variables["args"], variables["kwargs"]
+
+
+def keeps_outcome(frame: FrameType) -> bool:
+    """An older compiled call returns its result without putting it in a variable."""
+    return "result" in frame.f_code.co_varnames
+
+
+def replace_function(frame: FrameType, function: Callable[..., Any]) -> None:
+    """Have a compiled call that is under way call `function` in place of its own."""
+    set_variable(frame, "fn", function)
 
 
 def outcome_of(variables: dict[str, Any]) -> tuple[bool, Any]:
@@ -204,6 +290,13 @@ def scheduled_optimizer(function: Any) -> Any:
 @contextlib.contextmanager
 def without_saved_tensor_hooks() -> Iterator[None]:
     """A checkpoint counts the tensors that are saved, and must not be given any more."""
+    if _top_saved_hooks is None:
+        were_ignored = _ignore_saved_hooks(has_saved_tensor_hooks())
+        try:
+            yield
+        finally:
+            _ignore_saved_hooks(were_ignored)
+        return
     taken = []
     try:
         while (hooks := _top_saved_hooks(True)) is not None:
@@ -242,12 +335,12 @@ def excuse_from_compiling(compiled_call: Any) -> None:
 
 def wants_real_stacks() -> bool:
     """The compiler reads the stacks that anomaly mode keeps."""
-    return _FX_STATE.get("should_preserve_node_meta") or _is_compiling()
+    return _preserves_node_meta() or _is_compiling()
 
 
 def is_recording() -> bool:
     """Say whether jit.trace or make_fx would take any op of ours into the program."""
-    return bool(in_jit_trace() or _FX_TRACER.get("_is_fx_tracing_flag"))
+    return bool(_in_jit_trace() or _in_fx_trace())
 
 
 def can_see_into_transforms() -> bool:
@@ -286,15 +379,15 @@ def version(tensor: torch.Tensor) -> int | None:
         return None
 
 
-_SAVED_PREFIX = "_raw_saved_"
+RAW_SAVED = "_raw_saved_"
 _HIDES_SAVED = {"CopySlices", "CppFunction"}
 
 
 @functools.lru_cache(maxsize=4096)
-def _saved_attributes(node_type: type) -> tuple[str, ...] | None:
-    if node_type.__name__ in _HIDES_SAVED or not HAS_SAVED_DATA:
+def saved_attributes(node_type: type) -> tuple[str, ...] | None:
+    if node_type.__name__ in _HIDES_SAVED:
         return None
-    return tuple(name for name in dir(node_type) if name.startswith(_SAVED_PREFIX))
+    return tuple(name for name in dir(node_type) if name.startswith(RAW_SAVED))
 
 
 def saved(node: Any, is_packed: bool = False) -> list[torch.Tensor] | None:
@@ -302,7 +395,7 @@ def saved(node: Any, is_packed: bool = False) -> list[torch.Tensor] | None:
 
     With `is_packed`, return instead the tensors that pack hooks have left in their place.
     """
-    attributes = _saved_attributes(type(node))  # type: ignore[arg-type]
+    attributes = saved_attributes(type(node))  # type: ignore[arg-type]
     if attributes is None:
         return None
     tensors = []
@@ -319,8 +412,24 @@ def saved(node: Any, is_packed: bool = False) -> list[torch.Tensor] | None:
 
 
 def saved_as(node: Any, name: str) -> Any:
-    slot = getattr(node, _SAVED_PREFIX + name, None)
+    slot = getattr(node, RAW_SAVED + name, None)
     return getattr(node, f"_saved_{name}", None) if slot is None else slot.data
+
+
+def unpacked(node: Any, attribute: str) -> Any:
+    """Return what one of `saved_attributes` holds, as backward would get it."""
+    if isinstance(node, torch.autograd.function.FunctionCtx):
+        return node.saved_tensors  # type: ignore[attr-defined]
+    return getattr(node, attribute.removeprefix("_raw"), None)
+
+
+def has_saved_tensor_hooks() -> bool:
+    """PyTorch 2.7 has no function that tells, but it refuses to disable hooks that are in use."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
 
 
 FSDP = "torch.distributed.fsdp._fully_shard"
@@ -425,7 +534,3 @@ def count_collectives(group: Any) -> int | None:
 
 def has_communication_hook(parallel: Any) -> bool:
     return bool(getattr(parallel, "_comm_hooks", True))
-
-
-def mps_generator() -> torch.Generator:
-    return torch.mps._get_default_mps_generator()

@@ -1,6 +1,5 @@
 """Notes what each compiled call was given, and runs one again on the side."""
 
-import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from autograd_diagnosis.trace.events import (
 )
 from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
 from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
-from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
+from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 from pytest_autograd.rerun.python_state import PythonState
 from pytest_autograd.rerun.side import on_the_side
 from pytest_autograd.run.patches import Function, Patches
@@ -78,7 +77,7 @@ class NotedCalls(Recorder):
         self._streams = RandomStreams(self.state.extras)
         self._running: WeakTable[NotedCall] = WeakTable()  # By the event.
         self._with_graph: WeakTable[NotedCall] = WeakTable()  # By the key.
-        self._reached: WeakTable[list[weakref.ref[Any]]] = WeakTable()  # By the function.
+        self._reached: WeakTable[list[Reference]] = WeakTable()  # By the function.
         self._reruns: Counter[tuple[int, ...]] = Counter()
 
     def of_call(self, call: Call | None) -> NotedCall | None:
@@ -233,7 +232,7 @@ class NotedCalls(Recorder):
             roots = [module for module in found.modules if id(module) not in inner]
             leaves = [x for x in found.tensors if x.requires_grad and x.is_leaf]
             references = self._reached.put(
-                function, list(map(weakref.ref, [*roots, *leaves, *found.optimizers]))
+                function, list(map(Reference, [*roots, *leaves, *found.optimizers]))
             )
         return [each for reference in references if (each := reference()) is not None]
 

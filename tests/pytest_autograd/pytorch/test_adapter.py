@@ -1,5 +1,7 @@
 """What the PyTorch adapter leaves behind, and how it does without a private name."""
 
+import json
+
 import pytest
 
 from tests.project import CONFLICT
@@ -55,12 +57,16 @@ def test_every_patch_is_undone_and_compiled_code_is_mentioned_once(project):
 
 
 def test_a_missing_private_name_turns_its_feature_off(project):
-    project.write("conftest.py", "import torch\ndel torch._C._autograd.SavedTensor.data", "torch")
+    project.write(
+        "conftest.py", "import torch\ndel torch.nn.utils.clip_grad._clip_grads_with_norm_", "torch"
+    )
     project.write("test_a.py", CONFLICT + "\n    test_again = test_conflict\n", "torch")
     run = project.detect()
-    assert run.out.count("lacks torch._C._autograd.SavedTensor.data") == 1
-    assert "This is off: silent-write findings" in run.out
+    assert run.out.count("lacks or bypasses torch.nn.utils.clip_grad._clip_grads_with_norm_") == 1
+    assert "This is off: seeing gradients being clipped" in run.out
     assert run.causes == [("inplace-conflict", 5)] * 2
+    for each in json.loads((project.folder / "report.json").read_text())["runs"]:
+        assert "gradients being clipped" in each["unwatched"][0]
 
 
 @pytest.mark.slow
