@@ -1,6 +1,5 @@
 """Collects what is found in one test, script or block, whichever engines it uses."""
 
-import itertools
 import traceback
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -17,7 +16,6 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Spans
 
 MAX_ERRORS = 16  # This many explanations are kept, of errors that the program may have caught.
-_serials = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Collector:
     def __init__(
         self, spans: Spans, settings: Settings | None = None, listener: Listener | None = None
     ) -> None:
-        self.serial = next(_serials)  # The ranks of one program count alike.
+        self.serial = 0  # Its runner's number in this process. The ranks of a program count alike.
         self.spans = spans
         self.settings = settings or Settings()
         self.listener = listener or Listener()

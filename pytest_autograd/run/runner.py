@@ -1,6 +1,7 @@
 """Runs one test, script, block or child process under detection."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -31,6 +32,7 @@ __tracebackhide__ = True
 
 # The runners of this process that have started and not yet stopped, the innermost last.
 running: list["Runner"] = []
+_serials = itertools.count(1)
 _adapters: dict[Callable[[], Adapter], Adapter] = {}
 
 
@@ -57,6 +59,7 @@ class Runner(Listener):
         self.hooks = hooks
         self.spans = spans
         self.collector = Collector(spans, settings, self)
+        self.collector.serial = next(_serials)
         self.children = Children(self.collector, run_child)
         self.adapters: list[Adapter] = []
         self.policies: list[RunPolicy] = []  # One for each adapter.
