@@ -11,11 +11,35 @@ from autograd_diagnosis.source.sites import Site
 
 
 @dataclass(eq=False, slots=True)
+class TermOrigin:
+    """A call that makes a loss term, with what has been seen of its terms over all steps."""
+
+    site: Site
+    was_reached: bool = False  # By some pass, which may be one of `autograd.grad`.
+    was_read: bool = False  # An op has used a term for something other than a loss.
+    trains_its_target: bool = False  # The target has a graph that leads to trained weights.
+    added_constant: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class TermRecord:
+    """A loss term in one backward pass."""
+
+    origin: TermOrigin
+    value: float
+    weight: float  # The gradient that the pass brought to it, without the loss scale.
+    count: int  # Its elements. Masked ones are left out where a run accumulates or is described.
+    divisor: float | None  # What their sum is divided by. It is None if the term is no such sum.
+
+
+@dataclass(eq=False, slots=True)
 class PassRecord:
     """One outermost backward pass that added to gradients."""
 
     site: Site
     loss: float | None = None  # Without the loss scale. It is None if the root is no scalar.
+    terms: list[TermRecord] = field(default_factory=list)  # Only a traced pass has them.
+    leaves_hash: int = 0  # It is equal for the traced passes of a step that reach the same leaves.
     # The rest is set for a pass whose gradients were cleared before any step applied them.
     cleared_at: Site | None = None
     weights: list[Any] = field(default_factory=list)
@@ -77,6 +101,7 @@ class StepRecord:
     outsiders: list[OutsiderRecord] = field(default_factory=list)
     passes: list[PassRecord] = field(default_factory=list)  # Those that this step applies.
     discarded_passes: list[PassRecord] = field(default_factory=list)
+    unreached_terms: list[TermOrigin] = field(default_factory=list)  # Made since the last step.
 
     @property
     def rate(self) -> float | None:

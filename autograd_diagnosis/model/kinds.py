@@ -46,6 +46,10 @@ class Kind(StrEnum):
     FAILED_FREEZE = "failed-freeze", _WARNING, "Weights that were meant to be frozen are trained."
     WRONG_GRADIENT = "wrong-gradient", _WARNING, "A custom backward disagrees with its forward."
     UNSYNCED_GRADIENT = "unsynced-gradient", _WARNING, "The ranks step with different gradients."
+    UNEVEN_ACCUMULATION = "uneven-accumulation", _WARNING, "Accumulated batches count unequally."
+    UNUSED_LOSS = "unused-loss", _WARNING, "A term of the loss is computed, but trains nothing."
+    LOSS_INPUT = "loss-input", _WARNING, "A loss function gets other values than it expects."
+    PADDING_IN_LOSS = "padding-in-loss", _WARNING, "The loss counts positions that are padding."
     # fmt: on
 
     severity: Severity  # the worst that a finding of this kind can have

@@ -1,110 +1,329 @@
-"""Takes each traced loss apart into the terms that were added up to make it."""
+"""Finds the terms of each traced loss, and puts them with their weights on the step record.
 
-from collections.abc import Hashable
-from typing import NamedTuple
+A term is a scalar with a graph that a reduction or a loss function has made. Its weight is the
+gradient that backward brings to it, so it does not matter how the program spells the sum.
+"""
+
+import functools
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from autograd_diagnosis.history.clues import Reading, Term
+from autograd_diagnosis.history.record import PassRecord, TermOrigin, TermRecord
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.actors import Actor
+from autograd_diagnosis.source.spans import positions
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Call
-from autograd_diagnosis.trace.graph import record_of
-from autograd_diagnosis.trace.handler import Recorder
-from autograd_diagnosis.trace.ops import Op
-from autograd_diagnosis.trace.tables import NodeRecord
+from autograd_diagnosis.trace.events import Backward, Call, NodeRun, OptimizerEvent
+from autograd_diagnosis.trace.graph import graph_behind, record_of
+from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.step_recorder import StepRecorder
+from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
 
-_MAX_PARTS = 64
+MAX_PARTS = 2048  # Of the parts that one step makes, the latest are kept.
+_MAX_ORIGINS = 4096
+_JOINS = ("stack", "cat", "hstack", "__setitem__")
+_SUMS = ("add", "sub", "subtract")
+_CASTS = ("to", "float", "double", "clone", "contiguous", "type_as")
+_MASKS = ("mul", "masked_fill", "where", "cross_entropy", "nll_loss")
+CLASS_LOSSES = ("cross_entropy", "nll_loss")
 
 
-class _Part(NamedTuple):
-    """A term with its factor in a sum. The value is a copy, which has no graph."""
+@dataclass(eq=False, slots=True)
+class Part:
+    """A term, or a value that was computed from terms alone. It holds no graph."""
 
     site: Site
-    value: Tensor
-    factor: float
+    sources: "tuple[Part, ...]" = ()
+    origin: TermOrigin | None = None  # Only a term has one.
+    is_linear: bool = False  # It is a weighted sum of its sources.
+    value: Tensor | None = None  # A copy. A linear part needs none.
+    count: Any = None  # A term's elements, as a number or as a scalar that is still to be read.
+    divisor: Any = None  # What a term divides the sum of its elements by, in the same form.
+    number: float | None = None  # A Python number among the op's arguments.
+    integer_factor: Tensor | None = None  # An integer tensor that the op multiplies by.
+    is_source: bool = False  # Another part was computed from it.
+    was_read: bool = False  # It, or a part that was computed from it, has gone into another op.
+    was_reached: bool = False  # By a backward pass.
+
+
+def parts_behind(ends: Iterable[Part], only_linear: bool = False) -> Iterator[Part]:
+    """Yield `ends`, and the parts that they were computed from."""
+    waiting = deque(dict.fromkeys(ends))
+    seen = set(waiting)
+    while waiting and len(seen) <= MAX_PARTS:
+        part = waiting.popleft()
+        yield part
+        if part.is_linear or not only_linear:
+            waiting += [each for each in part.sources if each not in seen]
+            seen.update(part.sources)
 
 
 class LossTerms(Recorder):
-    """Keeps the parts of each sum of scalars on its node, and reads those of the loss."""
+    """Follows terms from the op that makes them until a pass reaches them."""
 
-    def wants(self, op: Op) -> bool:
-        return op.plain in ("add", "sub", "mul", "div", "neg")
+    level = Level.STEPS
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.parts_of_step: list[Part] = []  # Those made before the step that is under way.
+        self._steps = context.check(StepRecorder)
+        self._parts: WeakTable[Part] = WeakTable()
+        self._new_parts: deque[Part] = deque(maxlen=MAX_PARTS)
+        self._origins: dict[Hashable, TermOrigin] = {}
+        self._passes_since_step = 0
+        # Counting costs ops, so it waits until a step has several passes to compare.
+        self._counts_exactly = self.collector.settings.describe
+
+    def origin_of(self, site: Site) -> TermOrigin:
+        """Return the one origin of all calls that have the same stack."""
+        key = site.key
+        if key not in self._origins:
+            if len(self._origins) > _MAX_ORIGINS:
+                self._origins.clear()
+            # The offset of a call changes once Python has specialised it. Its position does not.
+            place = tuple((id(code), positions(code, offset)) for code, offset in site.frames())
+            origin = TermOrigin(Site(site.op, site.stack, site.module))
+            self._origins[key] = self._origins.setdefault(place, origin)
+        return self._origins[key]
 
     def after_op(self, call: Call) -> None:
-        if not call.records or call.results[0].ndim or call.kwargs:
-            return
-        op = call.op.plain
-        if op in ("add", "sub") and len(call.args) == 2:
-            first, second = (self._parts(call, each) for each in call.args)
-            parts = [*first, *_scaled(second, -1.0 if op == "sub" else 1.0)]
-        elif len(call.operands) == 2 and call.actor is Actor.LOSS_SCALER:
-            parts = self._parts(call, call.operands[0])
-        elif len(call.operands) == 1 and len(parts := self._parts(call, call.operands[0])) > 1:
-            parts = _scaled(parts, _factor(call))
-        else:
-            return
-        if 0 < len(parts) <= _MAX_PARTS:
-            call.records[0].check_data[LossTerms] = parts
+        parts = self._parts
+        for operand in call.operands:
+            if id(operand) in parts:
+                return self._note_use(call)
+        if call.records and not call.results[0].ndim and _makes_a_term(call):
+            self._add_term(call)
+        return None
 
     def backward_started(self, backward: Backward) -> None:
-        if backward.outer is not None or not backward.accumulates or len(backward.roots) != 1:
+        if backward.record is None:
             return
-        (root,) = backward.roots
-        record = record_of(self.engine, root)
-        if record is None or not self._is_number(root):
+        self._passes_since_step += 1
+        self._counts_exactly |= self._passes_since_step > 1
+        roots = [self._parts.find(root) or self._adopt(root) for root in backward.roots]
+        ends = [each for each in roots if each is not None]
+        if ends:
+            backward.check_data[LossTerms] = _Arrivals(ends)
+
+    def node_finished(self, run: NodeRun) -> None:
+        if run.record is None or (part := run.record.check_data.get(LossTerms)) is None:
             return
-        terms: dict[Hashable, Term] = {}
-        parts = record.check_data.get(LossTerms) or [_Part(record.site, root, 1.0)]
-        space = self.state.workspace([each.value for each in parts])
-        values = space.read([space.values(each.value) for each in parts])
-        for (site, _, factor), value in zip(parts, values, strict=True):
-            key = site.key
-            earlier = terms[key].value if key in terms else 0.0
-            terms[key] = Term(Site(site.op, site.stack), earlier + factor * value.item())
-        self.collector.clues.add_reading(Reading(self.collector.step_count + 1, terms))
+        part.was_reached = True
+        if part.origin is not None:
+            part.origin.was_reached = True
+        arrivals: _Arrivals | None = run.backward.check_data.get(LossTerms)
+        if arrivals is None or part.value is None or not run.grad_outputs:
+            return
+        # A reduction inside the model, as in `x / x.norm()`, is no term of the loss.
+        is_wanted = part in arrivals.in_loss or op_named(part.site.op).is_loss
+        if is_wanted and (weight := self._copy(run.grad_outputs[0])) is not None:
+            arrivals.weights[part] = weight
 
-    def _parts(self, call: Call, operand: Tensor) -> list[_Part]:
-        """A constant is no term. An operand that the op has overwritten has lost its value."""
-        if not isinstance(operand, self.engine.tensor_type) or not self._is_number(operand):
-            return []
-        is_overwritten = call.has_written(operand)
-        record = self._record_before(operand) if is_overwritten else record_of(self.engine, operand)
-        if record is None:
-            return []
-        parts: list[_Part] | None = record.check_data.get(LossTerms)
-        if parts is not None:
-            return parts
-        value = self.engine.copy(operand)
-        if not is_overwritten:
-            return [_Part(record.site, value, 1.0)]
-        if call.op.plain not in ("add", "sub"):
-            return []
-        # The first term of `loss += other` is what remains without the other.
-        other = call.args[1]
-        other = self.engine.copy(other) if isinstance(other, self.engine.tensor_type) else other
-        return [_Part(record.site, value - other if call.op.plain == "add" else value + other, 1.0)]
+    def backward_finished(self, backward: Backward) -> None:
+        arrivals: _Arrivals | None = backward.check_data.get(LossTerms)
+        if arrivals is None or backward.record is None:
+            return
+        if self._counts_exactly:
+            backward.record.leaves_hash = hash(frozenset(map(id, backward.leaves)))
+        numbers = [
+            each
+            for part, weight in arrivals.weights.items()
+            for each in (part.value, weight, part.count, part.divisor)
+        ]
+        step = self.collector.step_count + 1
+        note = functools.partial(self._note_numbers, backward.record, arrivals, step)
+        self._steps.read_later(numbers, note)
+        if not self.collector.has_optimizer:  # No step will come to read them.
+            self._steps.read_now()
 
-    def _record_before(self, written: Tensor) -> NodeRecord | None:
-        node = self.engine.grad_fn(written)
-        earlier = None if node is None else node.next_functions[0][0]
-        return None if earlier is None else self.engine.record(earlier)
+    def before_step(self, step: OptimizerEvent) -> None:
+        self.parts_of_step = list(self._new_parts)
+        self._new_parts.clear()
+        self._passes_since_step = 0
+        if not step.record.is_traced:
+            self._parts.clear()
+        step.record.unreached_terms = self.unreached_terms(self.parts_of_step)
 
-    def _is_number(self, tensor: Tensor) -> bool:
-        is_real = tensor.numel() == 1 and tensor.is_floating_point()
-        return bool(is_real) and self.engine.storage(tensor) is not None
+    def unreached_terms(self, parts: Iterable[Part] | None = None) -> list[TermOrigin]:
+        """Return where terms were made that no pass has reached, by default since the last step."""
+        return [
+            part.origin
+            for part in (list(self._new_parts) if parts is None else parts)
+            if part.origin is not None and not part.was_reached and part.count is not None
+        ]
 
+    def _note_numbers(
+        self, record: PassRecord, arrivals: "_Arrivals", step: int, numbers: list[Any]
+    ) -> None:
+        summands: dict[Hashable, Term] = {}
+        for index, part in enumerate(arrivals.weights):
+            value, weight, count, divisor = numbers[4 * index : 4 * index + 4]
+            if value is None or weight is None:
+                continue
+            weight /= self._steps.loss_scale or 1.0
+            if part.origin is not None:
+                term = TermRecord(part.origin, value, weight, round(count or 1), divisor)
+                record.terms.append(term)
+            if part in arrivals.summands:
+                origin = part.origin or self.origin_of(part.site)
+                earlier = summands[origin].value if origin in summands else 0.0
+                summands[origin] = Term(origin.site, earlier + weight * value)
+        if summands:
+            self.collector.clues.add_reading(Reading(step, summands))
 
-def _scaled(parts: list[_Part], factor: float | None) -> list[_Part]:
-    return [] if factor is None else [each._replace(factor=each.factor * factor) for each in parts]
-
-
-def _factor(call: Call) -> float | None:
-    """Return what an op multiplies its one tensor by, or None if it does something else."""
-    if call.op.plain == "neg":
-        return -1.0
-    numbers = [each for each in call.args if isinstance(each, int | float)]
-    if len(numbers) != 1:
+    def _note_use(self, call: Call) -> None:
+        """An op has got a part. It makes another part, or a term, or it just reads it."""
+        sources = tuple(part for x in call.operands if (part := self._parts.find(x)) is not None)
+        others = [x for x in call.operands if id(x) not in self._parts and x.requires_grad]
+        if call.records and self._combines_terms(call, others):
+            if call.op.plain in _SUMS and not call.written:
+                sources += tuple(filter(None, map(self._adopt, others)))
+            return self._add_combination(call, sources, is_linear=_is_linear(call, others))
+        if any(call.result is each for each in call.operands) and not call.written:
+            return None  # A cast or a move that had nothing to do.
+        waiting = list(sources)
+        while waiting:
+            part = waiting.pop()
+            waiting += () if part.was_read else part.sources
+            part.was_read = True
+            if part.origin is not None:
+                part.origin.was_read = True
+        for tensor in call.written:
+            self._parts.discard(tensor)
+        if call.records and not call.results[0].ndim and _makes_a_term(call):
+            self._add_term(call)
         return None
-    if call.op.plain == "mul":
-        return numbers[0]
-    return 1 / numbers[0] if numbers[0] and call.args[0] is call.operands[0] else None
+
+    def _combines_terms(self, call: Call, others: list[Tensor]) -> bool:
+        op = call.op
+        if len(call.results) != 1 or op.is_loss or self.engine.storage(call.results[0]) is None:
+            return False
+        if op.plain in _JOINS:
+            return all(each.numel() == 1 or call.has_written(each) for each in others)
+        size = max(each.numel() for each in call.operands if id(each) in self._parts)
+        return all(each.numel() <= size for each in (call.results[0], *others))
+
+    def _add_combination(self, call: Call, sources: tuple[Part, ...], is_linear: bool) -> None:
+        part = Part(call.site, sources, is_linear=is_linear)
+        for source in sources:
+            source.is_source = True
+        if not is_linear:
+            part.value = self._copy(call.results[0])
+        for argument in call.args:
+            if type(argument) in (int, float):
+                part.number = argument
+        if call.op.plain == "mul":
+            integers = (x for x in call.operands if "int" in str(x.dtype) and x.numel() == 1)
+            part.integer_factor = next(integers, None)
+        self._add(part, call.results[0], call.records[0])
+
+    def _add_term(self, call: Call) -> None:
+        if (value := self._copy(call.results[0])) is None:
+            return
+        origin = self.origin_of(call.site)
+        part = Part(call.site, origin=origin, value=value)
+        if call.op.is_loss or call.op.reduces:
+            part.count, part.divisor = self._count(call)
+        if call.op.is_loss and self.collector.settings.describe and not origin.trains_its_target:
+            origin.trains_its_target = self._is_trained(call.argument("target", 1))
+        self._add(part, call.results[0], call.records[0])
+
+    def _adopt(self, tensor: Tensor) -> Part | None:
+        """Make a term of a scalar that joins the loss although no reduction has made it."""
+        record = record_of(self.engine, tensor)
+        if record is None or (value := self._copy(tensor)) is None:
+            return None
+        part = Part(record.site, origin=self.origin_of(record.site), value=value)
+        self._add(part, tensor, record)
+        return part
+
+    def _add(self, part: Part, tensor: Tensor, record: NodeRecord) -> None:
+        record.check_data[LossTerms] = self._parts.put(tensor, part)
+        backward = self.state.thread.backward
+        if backward is None or backward.is_over:  # A checkpoint makes its terms a second time.
+            self._new_parts.append(part)
+
+    def _count(self, call: Call) -> tuple[Any, Any]:
+        """Return a term's number of elements, and what their sum is divided by, if it is a sum."""
+        op, elements = call.op, call.operands[0]
+        if self.engine.storage(elements) is None:
+            return 1, None
+        count = size = elements.numel()
+        if op.plain in CLASS_LOSSES:
+            target = call.argument("target", 1)
+            count = size = size // max(elements.shape[min(1, elements.ndim - 1)], 1)
+            if self._counts_exactly and not target.is_floating_point():
+                count = size = self._count_unequal(target, ignore_index(call))
+        elif op.plain == "sum" and self._counts_exactly:
+            made_by = record_of(self.engine, elements)
+            if made_by is not None and op_named(made_by.site.op).plain in _MASKS:
+                count = self._count_unequal(elements, 0)
+        reduction = reduction_of(call) if op.is_loss else op.plain
+        if reduction == "batchmean" and elements.ndim:
+            return count, elements.shape[0]
+        return count, {"mean": size, "sum": 1}.get(reduction)
+
+    def _count_unequal(self, tensor: Tensor, value: int) -> Any:
+        # As a float, it is not rounded when it is read together with half-precision numbers.
+        return (self.state.workspace([tensor]).values(tensor) != value).sum() * 1.0
+
+    def _is_trained(self, target: Any) -> bool:
+        if not isinstance(target, self.engine.tensor_type) or not getattr(target, "requires_grad"):  # noqa: B009
+            return False
+        leaves = [target, *graph_behind(self.engine, [target], [])[1]]
+        return any(leaf.is_in_optimizer for leaf in filter(None, map(self.state.leaves.find, leaves)))
+
+    def _copy(self, tensor: Tensor | None) -> Tensor | None:
+        """Return a copy of a real scalar, and None for anything else."""
+        if tensor is None or self.state.extras.api is None or self.engine.storage(tensor) is None:
+            return None
+        if tensor.numel() != 1 or not tensor.is_floating_point():
+            return None
+        copy = self.engine.copy(tensor)
+        return copy if copy.numel() == 1 else None  # Under `vmap`, it stands for a whole batch.
+
+
+class _Arrivals:
+    """The parts of one pass's loss, and the gradients that the pass has brought to them."""
+
+    def __init__(self, ends: list[Part]) -> None:
+        self.in_loss = set(parts_behind(ends))
+        self.summands = set(parts_behind(ends, only_linear=True))
+        self.weights: dict[Part, Tensor] = {}
+        for part in self.summands:
+            if part.number and len(part.sources) == 1 and op_named(part.site.op).plain == "add":
+                origin = part.sources[0].origin
+                if origin is not None:
+                    origin.added_constant = part.number
+
+
+def ignore_index(call: Call) -> int:
+    """Return the target that a call of `cross_entropy` or `nll_loss` leaves out."""
+    index = call.argument("ignore_index", 4)
+    return index if isinstance(index, int) else -100
+
+
+def reduction_of(call: Call) -> str:
+    """Return the `reduction` of a call of a loss function."""
+    if call.results[0].ndim:
+        return "none"
+    given = (each for each in (*call.args, *call.kwargs.values()) if isinstance(each, str))
+    return next(given, "mean")
+
+
+def _makes_a_term(call: Call) -> bool:
+    return call.op.is_loss or any(each.ndim and each.requires_grad for each in call.operands)
+
+
+def _is_linear(call: Call, others: list[Tensor]) -> bool:
+    op = call.op
+    if op.plain in (*_SUMS, *_JOINS, *_CASTS) or op.views:
+        return True
+    tracked = [each for each in call.operands if each.requires_grad]
+    if not op.is_linear or others or len(tracked) != 1:
+        return False
+    return op.plain not in ("div", "divide") or call.argument("input", 0) is tracked[0]

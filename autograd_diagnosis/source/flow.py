@@ -4,7 +4,7 @@ import ast
 from collections.abc import Container
 from enum import Enum, auto
 
-from autograd_diagnosis.source.names import FunctionNode, Names, assignments, last_name
+from autograd_diagnosis.source.names import FunctionNode, Names, assignments, last_name, variables_in
 from autograd_diagnosis.source.spans import Location
 
 _OUTPUTS = {"print", "debug", "info", "warning", "log", "write", "add_scalar", "set_postfix"}
@@ -70,6 +70,40 @@ def fate(location: Location, pure_calls: Container[ast.AST | None]) -> tuple[Fat
                 return Fate.UNKNOWN, location
     last = max(reached, key=lambda each: each.lineno)
     return result, location if last is statement else location.of(last)
+
+
+def assigned_variable(location: Location) -> str:
+    """Return the variable that the statement at `location` sets or adds to, or ""."""
+    match location.statement:
+        case ast.Assign([ast.Name(id=name)]) | ast.AugAssign(target=ast.Name(id=name)):
+            return name
+    return ""
+
+
+def overwrites(later: Location, earlier: Location) -> bool:
+    """Say whether the statement at `later` replaces what `earlier` has set, with no read between.
+
+    A default that only a branch replaces does not count, unless it was a running total.
+    """
+    name, first, second = assigned_variable(earlier), earlier.statement, later.statement
+    if not name or name != assigned_variable(later) or earlier.scope is not later.scope:
+        return False
+    if first is None or not isinstance(second, ast.Assign) or name in variables_in(second.value):
+        return False
+    blocks = [each for each in later.enclosing() if isinstance(each, ast.stmt)][:-1]
+    if first is second:
+        loops = [each for each in blocks if isinstance(each, ast.For | ast.While)]
+        if not loops:
+            return False
+        lines = range(loops[-1].lineno, (loops[-1].end_lineno or 0) + 1)
+    else:
+        is_total = isinstance(first, ast.AugAssign) or name in variables_in(first.value)  # type: ignore[attr-defined]
+        is_in_branch = any(isinstance(x, ast.If) and x not in earlier.enclosing() for x in blocks)
+        if (is_in_branch and not is_total) or second.lineno < first.lineno:
+            return False
+        lines = range((first.end_lineno or 0) + 1, second.lineno)
+    names = _names_around(earlier)
+    return names is not None and all(x.lineno not in lines for x in names.reads_after(first, name))
 
 
 def _packs_values(value: ast.expr | None) -> bool:

@@ -127,6 +127,12 @@ ROWS: list[tuple[Op, str]] = [
     (Op(saturates=True), "layer_norm log_softmax normalize softmax softmin"),
     (Op(saturates=True, is_loss=True), "cross_entropy"),
     # These compute.
+    (
+        Op(is_loss=True),
+        """cosine_embedding_loss ctc_loss gaussian_nll_loss hinge_embedding_loss margin_ranking_loss
+        multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss nll_loss
+        triplet_margin_loss triplet_margin_with_distance_loss""",
+    ),
     (replace(_MATH, combines=True, is_linear=True), "add div divide mul multiply sub subtract"),
     (replace(_MATH, combines=True), "maximum minimum pow true_divide"),
     (Op(is_linear=True, reduces=True), "mean sum"),

@@ -5,6 +5,7 @@ All numbers of a step are read together, so that a healthy step waits for its de
 
 import math
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,9 +62,35 @@ class StepRecorder(Recorder):
         # A loop that fetches ahead has got a part of a step's batches during the step before.
         self._last_two_steps_at = deque([now(), now()], maxlen=2)
         self._loss: float | None = None  # Several optimizers may step on one loss.
-        self._loss_scale: float | None = None
+        self.loss_scale: float | None = None
         self._timeline: Timeline | None = None  # That of the latest step.
         self._watched: WeakTable[movement.Watched] = WeakTable()  # By the step that is under way.
+        self._requests: list[tuple[Sequence[Any], Callable[[list[Any]], None]]] = []
+
+    def read_later(self, scalars: Sequence[Any], receive: Callable[[list[Any]], None]) -> None:
+        """Give `receive` the scalars as numbers, before any check hears of the next step."""
+        self._requests.append((scalars, receive))
+        if len(self._requests) > MAX_PASSES:
+            self.read_now()
+
+    def read_now(self) -> None:
+        """Answer the calls of `read_later` at once, which costs a wait for the device."""
+        if self._requests:
+            self._read([], [])
+
+    def _read(
+        self, gradients: list[Tensor | None], scalars: list[Any]
+    ) -> tuple[list[float], list[Any]]:
+        """Measure these, and with them what was asked for. The first scalar is the loss scale."""
+        requests, self._requests = self._requests, []
+        requested = [each for asked, _ in requests for each in asked]
+        norms, numbers = self.state.extras.measure(gradients, [*scalars, *requested])
+        if scalars:
+            self.loss_scale = numbers[0]
+        rest = iter(numbers[len(scalars) :])
+        for asked, receive in requests:
+            receive([next(rest) for _ in asked])
+        return norms, numbers[: len(scalars)]
 
     def backward_started(self, backward: Backward) -> None:
         if backward.record is None:
@@ -124,8 +151,7 @@ class StepRecorder(Recorder):
             *(clip.total_norm for clip in clips),
             *(loss for _, loss in self._unread_losses),
         ]
-        measured, (record.loss_scale, *numbers) = self.state.extras.measure(gradients, scalars)
-        self._loss_scale = record.loss_scale
+        measured, (record.loss_scale, *numbers) = self._read(gradients, scalars)
         record.rates, numbers = numbers[: len(groups)], numbers[len(groups) :]
         for clip, total in zip(clips, numbers, strict=False):
             clip.factor = 1.0 if total is None else min(clip.max_norm / (total + 1e-6), 1.0)
@@ -153,7 +179,7 @@ class StepRecorder(Recorder):
         self._loss = None
         for (backward, _), value in zip(self._unread_losses, values, strict=True):
             if value is not None:
-                value /= self._loss_scale or 1.0
+                value /= self.loss_scale or 1.0
                 backward.loss = (backward.loss or 0.0) + value
                 self._loss = (self._loss or 0.0) + value
         self._unread_losses, self._has_new_passes = [], False

@@ -1,0 +1,1 @@
+"""`loss-input`: a loss function gets other values than it expects."""

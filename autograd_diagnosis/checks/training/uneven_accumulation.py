@@ -1,0 +1,159 @@
+"""`uneven-accumulation`: the passes of a step do not add up to what one large batch would give."""
+
+import functools
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.history.record import StepRecord, TermOrigin, TermRecord
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.loss_terms import LossTerms
+from autograd_diagnosis.trace.events import OptimizerEvent
+from autograd_diagnosis.trace.evidence import LONG_RUN, EvidenceCheck
+from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.levels import Level
+
+_UNEVEN = 1.2  # The largest pass of an uneven step has at least this many times the smallest's.
+_TOLERANCE = 0.02  # Weights in half precision are this exact.
+
+
+@dataclass
+class _Tally:
+    """The steps in which one term was accumulated."""
+
+    first_counts: list[int]
+    steps: int = 0
+    uneven_steps: int = 0
+    counts_vary: bool = False  # From step to step.
+
+
+class UnevenCounts(EvidenceCheck):
+    """Finds means over different numbers of elements that all get the same weight."""
+
+    kinds = (Kind.UNEVEN_ACCUMULATION,)
+    patience = LONG_RUN  # The tally decides when a suspicion is dropped.
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        context.check(LossTerms)
+        self._tallies: dict[TermOrigin, _Tally] = {}
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        for origin, terms in _accumulated_terms(step.record).items():
+            counts = [each.count for each in terms]
+            tally = self._tallies.setdefault(origin, _Tally(counts))
+            is_uneven = max(counts) >= _UNEVEN * min(counts) and _have_equal_shares(terms)
+            tally.steps += 1
+            tally.uneven_steps += is_uneven
+            tally.counts_vary |= counts != tally.first_counts
+            # An epoch's short last batch makes at most every other step uneven.
+            if tally.uneven_steps < 0.6 * tally.steps:
+                self.refute(origin)
+            # Passes of fixed, different sizes are different sources of data, weighted on purpose.
+            elif is_uneven and (tally.counts_vary or _is_split_with_a_rest(counts)):
+                self.weigh(origin, {"counts": functools.partial(self._explain, step, terms, tally)})
+
+    def _explain(
+        self, step: OptimizerEvent, terms: list[TermRecord], tally: _Tally, _: int
+    ) -> Diagnosis | None:
+        site, backward = terms[0].origin.site, step.record.passes[0].site
+        if self.spans.library_spans(site) and self.spans.library_spans(backward):
+            return None  # A library does both the averaging and the accumulation.
+        counts = [each.count for each in terms]
+        return self.diagnose(
+            Kind.UNEVEN_ACCUMULATION,
+            "each pass of a step counts the same, although their numbers of elements differ",
+            site,
+            "this is averaged within each pass",
+            help="weight each pass's mean by `count / total`: its own number of elements, over "
+            "that of all passes of the step",
+            notes=[
+                f"the {len(terms)} passes of one step had {min(counts)} to {max(counts)} elements, "
+                f"so some elements counted {max(counts) / min(counts):.2g} times as much as others",
+                f"it was uneven in {tally.uneven_steps} of {self.steps_of(step, tally.steps)}",
+            ],
+            others=[self.spans.span(backward, Role.STEP, "the passes are added up here")],
+        )
+
+
+@dataclass
+class _Windows:
+    """The numbers of passes in one optimizer's steps."""
+
+    latest: deque[int] = field(default_factory=lambda: deque(maxlen=8))
+    divisor: int = 0  # A step of this many passes gave each the weight 1 / divisor.
+    is_fixed: bool | None = None  # A shorter step gave them the same. None until one is traced.
+
+
+class UnevenWindows(EvidenceCheck):
+    """Finds short steps in a row under a fixed divisor. One alone is the end of an epoch."""
+
+    kinds = (Kind.UNEVEN_ACCUMULATION,)
+    level = Level.STEPS
+    patience = LONG_RUN
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        context.check(LossTerms)
+        self._windows: dict[str, _Windows] = defaultdict(_Windows)
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        passes, windows = step.record.passes, self._windows[step.record.optimizer]
+        if not passes:
+            return
+        windows.latest.append(len(passes))
+        if len(passes) == 1 and not windows.divisor:
+            return
+        weights = [term.weight for term in passes[0].terms]
+        if len(passes) > windows.divisor and _has_weight(weights, 1 / len(passes)):
+            windows.divisor = len(passes)
+        elif len(passes) < windows.divisor and weights:
+            windows.is_fixed = _has_weight(weights, 1 / windows.divisor)
+        if len(windows.latest) < 2 or max(len(passes), windows.latest[-2]) >= windows.divisor:
+            return
+        if windows.is_fixed is None:
+            self.collector.is_suspect = True
+        elif windows.is_fixed:
+            for _ in range(2):  # Both short steps are evidence.
+                explain = functools.partial(self._explain, step, windows)
+                self.weigh(step.record.optimizer, {"windows": explain})
+
+    def _explain(self, step: OptimizerEvent, windows: _Windows, _: int) -> Diagnosis:
+        divisor = windows.divisor
+        return self.diagnose(
+            Kind.UNEVEN_ACCUMULATION,
+            f"each loss is divided by {divisor}, but steps come after other numbers of passes",
+            step.site,
+            f"this does not always follow {divisor} passes",
+            help=f"step after every {divisor} passes, as with `if (index + 1) % {divisor} == 0`, "
+            "or divide each loss by the number of passes that its step really has",
+            notes=[f"the latest steps had {', '.join(map(str, windows.latest))} passes"],
+        )
+
+
+def _accumulated_terms(record: StepRecord) -> dict[TermOrigin, list[TermRecord]]:
+    """Return the terms that each pass of the step has once, if all train the same weights."""
+    passes = record.passes
+    if len(passes) < 2 or len({each.leaves_hash for each in passes}) > 1:
+        return {}
+    found = defaultdict(list)
+    for each in passes:
+        for term in each.terms:
+            found[term.origin].append(term)
+    return {origin: terms for origin, terms in found.items() if len(terms) == len(passes)}
+
+
+def _have_equal_shares(terms: list[TermRecord]) -> bool:
+    """Say whether the elements of each pass have the same weight in total."""
+    shares = [x.weight * x.count / x.divisor if x.divisor else 0.0 for x in terms]
+    return all(each and math.isclose(each, shares[0], rel_tol=_TOLERANCE) for each in shares)
+
+
+def _is_split_with_a_rest(counts: list[int]) -> bool:
+    return len(counts) > 2 and len(set(counts[:-1])) == 1 and counts[-1] < counts[0]
+
+
+def _has_weight(weights: list[float], wanted: float) -> bool:
+    return any(math.isclose(each, wanted, rel_tol=_TOLERANCE / 4) for each in weights)

@@ -1,0 +1,184 @@
+"""`unused-loss`: a term that was meant for the loss never reaches backward."""
+
+import ast
+import functools
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithoutGradient
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.history.record import TermOrigin
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.loss_terms import LossTerms, Part, parts_behind
+from autograd_diagnosis.recorders.uses import Uses
+from autograd_diagnosis.source.flow import assigned_variable, is_only_looked_at, overwrites
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location, locate
+from autograd_diagnosis.trace.events import Call, OptimizerEvent
+from autograd_diagnosis.trace.evidence import EvidenceCheck
+from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.ops import Op, op_named
+from autograd_diagnosis.trace.tables import WeakTable
+
+_ADD_IT = "add it to the loss that backward is called on, or do not compute it"
+
+
+class Loss(NamedTuple):
+    """How a term is lost."""
+
+    how: str
+    site: Site
+    label: str
+    help: str
+    location: Location | None = None
+    fix: str = ""
+
+
+class UnusedLoss(EvidenceCheck):
+    """A value that is only logged is a metric. One that is summed, weighted or lost is a term."""
+
+    kinds = (Kind.UNUSED_LOSS,)
+    patience = 8  # Other optimizers may step between two steps on this loss.
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._terms = context.check(LossTerms)
+        self._uses = context.check(Uses)
+        self._weights = context.check(WeightsWithoutGradient)
+        self._whole_numbers: WeakTable[bool] = WeakTable()  # Tensors made from a Python int.
+        self._has_had_weight: set[TermOrigin] = set()
+        self._lost_unread: dict[Hashable, Loss | None] = {}
+        self._suspects: dict[TermOrigin, Loss] = {}
+
+    def wants(self, op: Op) -> bool:
+        return op.enters
+
+    def after_op(self, call: Call) -> None:
+        if call.results and call.args and isinstance(call.args[-1], int):
+            self._whole_numbers.put(call.results[0], True)
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        parts = self._terms.parts_of_step
+        found: dict[TermOrigin, Loss] = {}
+        for part in parts:
+            if part.integer_factor is not None and part.was_reached:
+                found |= self._with_integer_zero(part, step)
+            elif not (part.was_reached or part.is_source):
+                found |= self._lost_with(part, parts)
+        if not (found or self._suspects):
+            return
+        # Where weights get no gradient at all, that finding names the same cause.
+        if self._weights.supported_steps():
+            found, self._suspects = {}, {}
+            self.refute_all()
+        self._suspects |= found
+        for origin, loss in list(self._suspects.items()):
+            explain = functools.partial(self._explain, step, origin, loss)
+            self.weigh(origin, {"unused": explain} if origin in found else {})
+        self._drop_disproved()
+
+    def program_ended(self) -> None:
+        self._drop_disproved()
+        super().program_ended()
+
+    def _drop_disproved(self) -> None:
+        """Terms may take turns, be switched on later, or be logged only now and then."""
+        for origin, loss in list(self._suspects.items()):
+            disproofs = {
+                "has an integer zero as its weight": origin in self._has_had_weight,
+                "is overwritten": False,
+                "is weighted": origin.was_reached or origin.was_read,
+            }
+            if disproofs.get(loss.how, origin.was_reached):
+                self.refute(origin)
+                del self._suspects[origin]
+
+    def _with_integer_zero(self, product: Part, step: OptimizerEvent) -> dict[TermOrigin, Loss]:
+        if id(product.integer_factor) in self._whole_numbers:
+            return {}
+        origins = {each.origin for each in parts_behind([product])}
+        terms = [x for each in step.record.passes for x in each.terms if x.origin in origins]
+        self._has_had_weight.update(each.origin for each in terms if each.weight)
+        dtype = str(getattr(product.integer_factor, "dtype", "")).rpartition(".")[2]
+        loss = Loss(
+            "has an integer zero as its weight",
+            product.site,
+            f"the weight is 0, of type {dtype}",
+            "make the weight a Python float or a float tensor: an integer type rounds it down",
+        )
+        return {each.origin: loss for each in terms if not each.weight}
+
+    def _lost_with(self, end: Part, parts: list[Part]) -> dict[TermOrigin, Loss]:
+        """Judge a value that nothing was computed from, and that no pass has reached."""
+        summands = list(parts_behind([end], only_linear=True))
+        behind = parts_behind(each for each in summands if not each.is_linear)
+        terms = [each for each in behind if each.origin is not None]
+        lost = [each.origin for each in terms if each.count is not None and not each.was_reached]
+        if not lost or lost[0] is None:
+            return {}
+        loss = None if end.was_read else self._overwritten_or_dropped(end, parts)
+        is_weighted = any(map(_is_weighting, summands))
+        is_added = any(op_named(x.site.op).plain == "add" and len(x.sources) > 1 for x in summands)
+        if loss is None and (is_added or is_weighted) and any(x.was_reached for x in summands):
+            help = "call backward on this sum, or leave the term out of it"
+            loss = Loss("is added to a total", end.site, "backward never gets this sum", help)
+        is_unread = not (lost[0].was_read or lost[0].was_reached)
+        if loss is None and is_weighted and is_unread:
+            if is_only_looked_at(self.spans.locate(end.site)):
+                return {}
+            loss = Loss("is weighted", end.site, "nothing uses this value", _ADD_IT)
+        return {} if loss is None or self.spans.library_spans(end.site) else {lost[0]: loss}
+
+    def _overwritten_or_dropped(self, end: Part, parts: list[Part]) -> Loss | None:
+        """Printing a tensor is no op, so only the source shows that nothing looks at a value."""
+        key = end.site.key
+        if key not in self._lost_unread:
+            later = (each for each in parts[parts.index(end) :] if each.was_reached)
+            loss = next(filter(None, (self._overwritten(end, each) for each in later)), None)
+            if loss is None and (dropped := self._uses.dropped_result(end.site)):
+                loss = Loss("is dropped", dropped[0], "nothing reads this", _ADD_IT, dropped[1])
+            self._lost_unread[key] = loss
+        return self._lost_unread[key]
+
+    def _overwritten(self, end: Part, later: Part) -> Loss | None:
+        first, second = self._assignment(end.site), self._assignment(later.site)
+        if first is None or second is None or not overwrites(second, first):
+            return None
+        name, statement = assigned_variable(second), second.statement
+        assert isinstance(statement, ast.Assign)
+        label, fix = f"this replaces `{name}`", ""
+        help = f"add to `{name}` here, or delete the one of the two that is not meant"
+        if first.statement is statement:
+            help = f"set `{name} = 0` before the loop, and add to it here"
+        elif isinstance(first.statement, ast.AugAssign):
+            fix = f"{name} += {second.text(statement.value)}"
+            help = f"write `{fix}`"
+        return Loss("is overwritten", later.site, label, help, second.of(statement), fix)
+
+    def _assignment(self, site: Site) -> Location | None:
+        """Return the user's expression whose value is not just returned to a caller."""
+        locations = (locate(*frame) for frame in self.spans.user_frames(site))
+        return next((x for x in locations if not isinstance(x.statement, ast.Return)), None)
+
+    def _explain(
+        self, step: OptimizerEvent, origin: TermOrigin, loss: Loss, count: int
+    ) -> Diagnosis:
+        outcome = ", so it trains nothing" if "zero" in loss.how else ", but never reaches backward"
+        is_same = self.spans.locate(origin.site) == self.spans.locate(loss.site)
+        return self.diagnose(
+            Kind.UNUSED_LOSS,
+            f"a term of the loss {loss.how}{outcome}",
+            loss.site,
+            loss.label,
+            help=loss.help,
+            fix=loss.fix,
+            location=loss.location,
+            notes=[f"the term sent no gradient in {self.steps_of(step, count)}"],
+            others=[] if is_same else [self.spans.span(origin.site, Role.STEP, "the term")],
+        )
+
+
+def _is_weighting(part: Part) -> bool:
+    """A metric is often multiplied by 100 or by a batch's size, but seldom by a fraction."""
+    return op_named(part.site.op).plain == "mul" and 0 < abs(part.number or 0) < 1
