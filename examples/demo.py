@@ -27,7 +27,10 @@ def main() -> int:
         }
     print("\nThe same programs, fixed:", flush=True)
     fixes = subprocess.run([*pytest, "-k", "test_fix"], cwd=FAULTS)
-    if found != expected or fixes.returncode:
+    print("\nWhat a model that trains badly really optimises:", flush=True)
+    script = [sys.executable, "-m", "pytest_autograd", "--describe", "describe.py"]
+    described = subprocess.run(script, cwd=FAULTS.parent)
+    if found != expected or fixes.returncode or described.returncode:
         print(f"\nNot as expected. Missing: {expected - found}; unexpected: {found - expected}")
         return 1
     print(f"\nAll {len(expected)} faults got the expected finding, and all the fixes pass.")

@@ -4,6 +4,18 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class TermSummary:
+    """The loss terms of one expression. Each pair holds the least and the greatest value."""
+
+    path: str
+    line: int
+    weight: tuple[float, float] | None  # It is None where backward never came.
+    count: tuple[int, int] | None
+    source: str = ""
+    optimizer: str | None = None
+
+
+@dataclass(frozen=True)
 class RunSummary:
     """What ran, and how much of it was traced op by op. Child processes count too."""
 
@@ -14,3 +26,6 @@ class RunSummary:
     traced_steps: int = 0
     unwatched: tuple[str, ...] = ()  # A sentence for each thing that was not checked.
     rank: int | None = None
+    # These two are filled where a description was asked for.
+    terms: tuple[TermSummary, ...] = ()
+    description: tuple[str, ...] = ()  # Its lines of text.

@@ -28,7 +28,6 @@ _MAX_ORIGINS = 4096
 _JOINS = ("stack", "cat", "hstack", "__setitem__")
 _SUMS = ("add", "sub", "subtract")
 _CASTS = ("to", "float", "double", "clone", "contiguous", "type_as")
-_MASKS = ("mul", "masked_fill", "where", "cross_entropy", "nll_loss")
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
 
 
@@ -127,6 +126,7 @@ class LossTerms(Recorder):
         arrivals: _Arrivals | None = backward.check_data.get(LossTerms)
         if arrivals is None or backward.record is None:
             return
+        arrivals.weights = dict(reversed(arrivals.weights.items()))  # In the order of the program.
         if self._counts_exactly:
             backward.record.leaves_hash = hash(frozenset(map(id, backward.leaves)))
         numbers = [
@@ -166,7 +166,7 @@ class LossTerms(Recorder):
                 continue
             weight /= self._steps.loss_scale or 1.0
             if part.origin is not None:
-                term = TermRecord(part.origin, value, weight, round(count or 1), divisor)
+                term = TermRecord(part.origin, value, weight, round(1 if count is None else count), divisor)
                 record.terms.append(term)
             if part in arrivals.summands:
                 origin = part.origin or self.origin_of(part.site)
@@ -229,7 +229,7 @@ class LossTerms(Recorder):
         if call.op.is_loss or call.op.reduces:
             part.count, part.divisor = self._count(call)
         if call.op.is_loss and self.collector.settings.describe and not origin.trains_its_target:
-            origin.trains_its_target = self._is_trained(call.argument("target", 1))
+            origin.trains_its_target = self._trains_its_target(call)
         self._add(part, call.results[0], call.records[0])
 
     def _adopt(self, tensor: Tensor) -> Part | None:
@@ -259,9 +259,7 @@ class LossTerms(Recorder):
             if self._counts_exactly and not target.is_floating_point():
                 count = size = self._count_unequal(target, ignore_index(call))
         elif op.plain == "sum" and self._counts_exactly:
-            made_by = record_of(self.engine, elements)
-            if made_by is not None and op_named(made_by.site.op).plain in _MASKS:
-                count = self._count_unequal(elements, 0)
+            count = self._count_unequal(elements, 0)  # A mask leaves zeros.
         reduction = reduction_of(call) if op.is_loss else op.plain
         if reduction == "batchmean" and elements.ndim:
             return count, elements.shape[0]
@@ -271,11 +269,13 @@ class LossTerms(Recorder):
         # As a float, it is not rounded when it is read together with half-precision numbers.
         return (self.state.workspace([tensor]).values(tensor) != value).sum() * 1.0
 
-    def _is_trained(self, target: Any) -> bool:
-        if not isinstance(target, self.engine.tensor_type) or not getattr(target, "requires_grad"):  # noqa: B009
+    def _trains_its_target(self, call: Call) -> bool:
+        """A program may pass the two sides of a symmetric loss in either order."""
+        if len(call.operands) < 2 or not all(each.requires_grad for each in call.operands[:2]):
             return False
-        leaves = [target, *graph_behind(self.engine, [target], [])[1]]
-        return any(leaf.is_in_optimizer for leaf in filter(None, map(self.state.leaves.find, leaves)))
+        target = call.operands[1]
+        leaves = map(self.state.leaves.find, [target, *graph_behind(self.engine, [target], [])[1]])
+        return any(leaf is not None and leaf.is_in_optimizer for leaf in leaves)
 
     def _copy(self, tensor: Tensor | None) -> Tensor | None:
         """Return a copy of a real scalar, and None for anything else."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from autograd_diagnosis.debugger.kept_locals import KeptLocals
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.clues import Clues
+from autograd_diagnosis.history.description import Section
 from autograd_diagnosis.history.history import History
 from autograd_diagnosis.model.errors import error_text, is_from_signal_handler, wrapped_errors
 from autograd_diagnosis.model.finding import Finding
@@ -82,6 +83,7 @@ class Collector:
         self.unwatched: dict[str, None] = {}  # A sentence for each thing that was not checked.
         self.history = History()
         self.clues = Clues()
+        self.sections: dict[str, Section] = {}  # The description, by optimizer.
         self.backward_count = 0
         self.step_count = 0
         self.traced_passes = 0

@@ -14,6 +14,7 @@ MARKER = "autograd_anomaly"
 
 _FLAGS = {
     "anomaly": "name the line that broke a gradient",
+    "describe": "print what each test optimises: loss terms, weights, rates, clipping, modes",
     "log-inplace": "list each test's in-place writes, by line, with counts",
     "replay": "watch lightly; run only a failing or suspect test again, fully traced",
     "strict": "count warnings as errors",
@@ -50,6 +51,7 @@ class Options:
     is_on: bool  # For tests without the marker.
     strict: bool
     gradcheck: bool
+    describe: bool
     log_inplace: bool
     replay: bool
     debug: bool
@@ -70,8 +72,9 @@ class Options:
             is_on=_ini_flag(config, "autograd_anomaly") or is_asked_for,
             strict=_ini_flag(config, "autograd_strict") or given["strict"],
             gradcheck=given["gradcheck"],
+            describe=given["describe"],
             log_inplace=given["log-inplace"],
-            replay=given["replay"] and not needs_full_trace,
+            replay=given["replay"] and not (needs_full_trace or given["describe"]),
             debug=given["debug"] or given["listen"] is not None,
             listen=given["listen"],
             report=_output_file(config, "report", Format.REPORT),

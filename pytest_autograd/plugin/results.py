@@ -17,7 +17,7 @@ from autograd_diagnosis.history.history import History, decode_history
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
-from autograd_diagnosis.output import text
+from autograd_diagnosis.output import description, text
 from autograd_diagnosis.output.files import cannot_write
 from autograd_diagnosis.output.github import annotations
 from autograd_diagnosis.output.report import Report, decode_finding
@@ -118,6 +118,10 @@ class Results:
             terminal.section("autograd: in-place writes")
             for line in list(self._write_log()) or ["none"]:
                 terminal.write_line(line)
+        if described := [run for run in self.runs if run.description]:
+            terminal.section("autograd: what was optimised")
+            pages = "\n\n".join(map(description.render, described))
+            terminal.write_line(text.for_stream(pages, sys.stdout))
         if self._findings:
             terminal.section("autograd findings")
             for finding in self._not_in_a_failure():

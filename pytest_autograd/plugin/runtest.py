@@ -237,6 +237,7 @@ class RunTests:
             options.gradcheck,
             keep_locals,
             record_history=bool(options.html),
+            describe=options.describe,
         )
         run = self._run = ItemRunner(item, self._spans, settings, self._stops, is_first_run)
         run.write_log = WriteLog() if options.log_inplace else None

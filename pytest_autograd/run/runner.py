@@ -17,6 +17,8 @@ from autograd_diagnosis.history.history import History
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.run import RunSummary
+from autograd_diagnosis.output.description import describe, term_summaries
+from autograd_diagnosis.recorders.description import Description
 from autograd_diagnosis.recorders.parameter_table import ParameterTable
 from autograd_diagnosis.recorders.shared_warnings import SharedWarnings
 from autograd_diagnosis.source.spans import Spans
@@ -73,6 +75,9 @@ class Runner(Listener):
 
     def summary(self, owner: str | None, rank: int | None) -> RunSummary:
         collector, children = self.collector, self.children.summaries
+        sections = list(collector.sections.values())
+        # Processes that train together have the same objective, so one of them stands for all.
+        child = min(children, key=lambda x: (not x.description, x.rank or 0), default=RunSummary())
         return RunSummary(
             owner,
             collector.backward_count + sum(each.passes for each in children),
@@ -81,12 +86,15 @@ class Runner(Listener):
             collector.traced_steps + sum(each.traced_steps for each in children),
             tuple(collector.unwatched),
             rank,
+            term_summaries(sections) or child.terms,
+            describe(sections) or child.description,
         )
 
     def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
         recorders = [ParameterTable] if self.collector.settings.record_history else []
-        return [FaultGraphs, SharedWarnings, *recorders, *built_in_checks(), *added]
+        described = [Description] if self.collector.settings.describe else []
+        return [FaultGraphs, SharedWarnings, *recorders, *described, *built_in_checks(), *added]
 
     def start(self) -> None:
         running.append(self)

@@ -16,7 +16,7 @@ from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
-from autograd_diagnosis.output import text
+from autograd_diagnosis.output import description, text
 from autograd_diagnosis.output.cache import Command
 from autograd_diagnosis.output.files import cannot_write, is_stream
 from autograd_diagnosis.output.report import Report
@@ -163,6 +163,9 @@ class StandaloneRunner(Runner):
 
     def say_closing_words(self) -> None:
         collector = self.collector
+        for run in self.runs:
+            if run.description and not run.rank:
+                say(description.render(run))
         messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *collector.unwatched]
         for message in [*messages, *self._store.problems, *self.write_errors.values()]:
             say(f"autograd: {message}")

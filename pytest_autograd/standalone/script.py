@@ -65,6 +65,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--keep-going", action="store_true", help="do not end the program at the first finding")
     add("--strict", action="store_true", help="count warnings as errors")
     add("--gradcheck", action="store_true", help="test custom Functions, which runs them again")
+    add("--describe", action="store_true", help="print what the program optimises, at its end")
     add("--rewind", action="store_true", help="watch each step lightly, and trace the bad one")
     add("--snapshot", metavar="FILE", help="as --rewind, and save the state before that step")
     add("--resume", metavar="FILE", help="start at the step of a snapshot, under the full trace")
@@ -162,7 +163,7 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
         runner = StandaloneRunner(
             hooks_for(root if options.is_module else Path(path).parent),
             Settings(
-                (), options.strict, options.gradcheck, debug, options.from_step, **options.rewinding
+                (), options.strict, options.gradcheck, debug, options.from_step, describe=options.describe, **options.rewinding
             ),
             run_child,
             owner=f"-m {target}" if options.is_module else relative_path(path, root),

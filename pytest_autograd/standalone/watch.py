@@ -51,6 +51,7 @@ class watch:
         rewind: bool = False,
         snapshot: str | os.PathLike[str] | None = None,
         resume: str | os.PathLike[str] | None = None,
+        describe: bool = False,
     ) -> None:
         self.findings: list[Finding] = []
         code = sys._getframe(1).f_code
@@ -63,6 +64,7 @@ class watch:
             strict,
             gradcheck,
             keep_locals=debug,
+            describe=describe,
             **rewind_settings(rewind, snapshot, resume),
         )
         self._keep_going = keep_going

@@ -1,0 +1,203 @@
+"""The description of a run, as text that fits one screen."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from autograd_diagnosis.history.description import Course, Section, TermRow
+from autograd_diagnosis.model.run import RunSummary, TermSummary
+from autograd_diagnosis.output.text import printable
+
+MAX_SHOWN_SECTIONS = 4
+MAX_SHOWN_TERMS = 12
+_MAX_SOURCE = 44
+_MAX_NAMES = 3
+_STATES = ("trained", "frozen", "without a gradient", "in no optimizer")
+
+
+def describe(sections: Collection[Section]) -> tuple[str, ...]:
+    """Return the lines of a description. The line that starts a section has no indent."""
+    longest = sorted(sections, key=lambda each: -each.steps)[:MAX_SHOWN_SECTIONS]
+    lines = [line for each in sections if each in longest for line in _section(each)]
+    if len(sections) > len(longest):
+        lines.append(f"{len(sections) - len(longest)} more optimizers, with fewer steps")
+    return tuple(lines)
+
+
+def term_summaries(sections: Collection[Section]) -> tuple[TermSummary, ...]:
+    return tuple(
+        TermSummary(
+            row.path,
+            row.line,
+            (row.weight.low, row.weight.high) if row.weight.low <= row.weight.high else None,
+            (int(row.count.low), int(row.count.high)) if row.count.length else None,
+            row.source,
+            section.optimizer or None,
+        )
+        for section in sections
+        for row in section.terms.values()
+        if row.is_shown
+    )
+
+
+def render(run: RunSummary) -> str:
+    """Return a run's description, with its owner before the first line of each section."""
+    owner = ", ".join(filter(None, [run.owner, "" if run.rank is None else f"rank {run.rank}"]))
+    lines = (f"{owner}: {x}" if owner and not x.startswith(" ") else x for x in run.description)
+    return "\n".join(map(printable, lines))
+
+
+def _section(section: Section) -> Iterator[str]:
+    yield _heading(section)
+    yield from (f"  {line}" for line in _terms([x for x in section.terms.values() if x.is_shown]))
+    if not section.steps:
+        return
+    facts = {
+        "loss": _course(section.loss) if section.traced_steps < section.steps else "",
+        "weights": _weights(section.weights),
+        "rate": _rate(section),
+        "clipping": _clipping(section),
+        "modes": _modes(section),
+    }
+    yield from (f"  {name:<10} {words}" for name, words in facts.items() if words)
+
+
+def _heading(section: Section) -> str:
+    if not section.optimizer:
+        return "backward passes without an optimizer"
+    words = f"{_counted(section.steps, 'step')} of {section.optimizer}"
+    if section.passes.high > 0:
+        words += f", {_range(section.passes)} backward pass{'es' * (section.passes.high > 1)} a step"
+    elif section.steps:
+        words += ", with no backward pass of its own"
+    if section.skipped_steps:
+        words += f"; the loss scaler skipped {section.skipped_steps} more"
+    if section.traced_steps < section.steps:
+        words += f"; terms are from the {section.traced_steps} traced"
+    return words
+
+
+def _terms(rows: list[TermRow]) -> Iterator[str]:
+    if not rows:
+        return
+    # Where there are too many, those that add the least to the loss are left out.
+    ranked = sorted(rows, key=lambda x: -abs(x.weight.last * x.value.last) if x.value.length else 0)
+    shown = [row for row in rows if any(row is each for each in ranked[:MAX_SHOWN_TERMS])]
+    table = [["loss term", "weight", "elements", "value"]]
+    indent = max(len(row.place) for row in shown)
+    for row in shown:
+        source = row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
+        times = f" ({row.most_in_a_pass} times)" if row.most_in_a_pass > 1 else ""
+        cells = ["never reaches backward"]
+        if row.weight.length:
+            cells = [_range(row.weight), _range(row.count, "{:.0f}"), _course(row.value, False)]
+        table.append([f"{row.place:<{indent}}  {source}{times}", *cells])
+    widths = [max(len(x[i]) for x in table if i < len(x) - 1) for i in range(3)]
+    for cells, row_or_none in zip(table, [None, *shown], strict=True):
+        yield "   ".join([*map(str.ljust, cells[:-1], widths), cells[-1]])
+        yield from (f"{'':<{indent}}  - {remark}" for remark in _remarks(row_or_none))
+    if len(rows) > len(shown):
+        yield f"and {_counted(len(rows) - len(shown), 'smaller term')}"
+
+
+def _remarks(row: TermRow | None) -> Iterator[str]:
+    origins = row.origins if row is not None and row.weight.length else ()
+    if any(each.trains_its_target for each in origins):
+        yield "its target has a graph too, so the target is also trained"
+    for constant in sorted({x.added_constant for x in origins if x.added_constant})[:1]:
+        yield f"{_number(constant)} is added to it, which changes no gradient"
+
+
+def _weights(weights: dict[str, tuple[int, str]]) -> str:
+    parts = []
+    for state in _STATES:
+        names = [name for name, (_, its_state) in weights.items() if its_state == state]
+        if names:
+            which = "" if len(names) == len(weights) else f" ({_patterns(names, weights)})"
+            is_the_rest = state == "frozen" and len({x for _, x in weights.values()}) == 2
+            size = _size(sum(weights[name][0] for name in names))
+            parts.append(f"{size} {state}{'' if is_the_rest else which}")
+        elif state == "without a gradient":
+            parts.append(f"none {state}")
+    return ", ".join(parts)
+
+
+def _patterns(names: Sequence[str], everything: Collection[str]) -> str:
+    """Name some of a model's weights in few words, as "head, *.lora_a"."""
+
+    def prefixes(name: str) -> list[str]:
+        parts = name.split(".")
+        return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+    mixed = {prefix for name in set(everything) - set(names) for prefix in prefixes(name)}
+    whole = [next((x for x in prefixes(name) if x not in mixed), name) for name in names]
+    patterns = list(dict.fromkeys(whole))
+    if len(patterns) > _MAX_NAMES:
+        patterns = list(dict.fromkeys(re.sub(r"^.*\.(?=[^.]*[^.\d])", "*.", x) for x in patterns))
+    more = f" and {len(patterns) - _MAX_NAMES} more" if len(patterns) > _MAX_NAMES else ""
+    return ", ".join(patterns[:_MAX_NAMES]) + more
+
+
+def _rate(section: Section) -> str:
+    courses = list(dict.fromkeys(_course(each) for each in section.rates if each.length))
+    words = " and ".join(courses[:2]) + (f" and {len(courses) - 2} more" if courses[2:] else "")
+    schedulers = []
+    for name, steps in section.schedulers.items():
+        is_each_step = abs(steps - section.steps) <= 1 < section.steps
+        often = "once a step" if is_each_step else f"stepped {_counted(steps, 'time')}"
+        schedulers.append(f"{name}, {often}")
+    if schedulers:
+        return f"{words}, by {' and '.join(schedulers)}"
+    if any(each.low < each.high for each in section.rates):
+        return f"{words}, set without a scheduler"
+    return words
+
+
+def _clipping(section: Section) -> str:
+    if not section.clips:
+        return "none"
+    words = " and ".join(list(section.clips)[:_MAX_NAMES])
+    if any("norm" in each for each in section.clips):
+        words += f", active in {section.clipped_steps / section.steps:.0%} of steps"
+    return words
+
+
+def _modes(section: Section) -> str:
+    layers = ", ".join(_counted(count, f"{kind} layer") for kind, count in section.layers.items())
+    in_eval = [
+        f"{which} in eval mode "
+        + ("throughout" if steps == section.steps else f"in {_counted(steps, 'step')}")
+        for which, steps in section.eval_steps.most_common(2)
+    ]
+    return f"{', '.join(in_eval) or 'training throughout'}; {layers or 'no dropout or batch norm'}"
+
+
+def _course(course: Course, with_peak: bool = True) -> str:
+    """Return words such as "0 -> 3e-4 -> 2e-5"."""
+    if not course.length:
+        return ""
+    ends = course.first, course.last
+    turns = [course.high] if course.high > max(ends) else [course.low] * (course.low < min(ends))
+    numbers = [_number(x) for x in (course.first, *(turns if with_peak else ()), course.last)]
+    return " -> ".join(x for i, x in enumerate(numbers) if not i or x != numbers[i - 1])
+
+
+def _range(course: Course, form: str = "") -> str:
+    ends = (course.low, course.high) if course.low <= course.high else (course.last,)
+    return " to ".join(dict.fromkeys(form.format(x) if form else _number(x) for x in ends))
+
+
+def _number(value: float) -> str:
+    if 0 < abs(value) < 1e-3:
+        return re.sub(r"\.?0*e-0?", "e-", f"{value:.2e}")
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
+
+
+def _size(count: int) -> str:
+    for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= size:
+            return f"{_number(count / size)} {unit}"
+    return str(count)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,139 @@
+"""Sums up the step records, for the description of a run."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from autograd_diagnosis.history.description import Course, Section, TermRow
+from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
+from autograd_diagnosis.recorders.loss_terms import LossTerms
+from autograd_diagnosis.source.spans import locate
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.tables import WeakTable
+
+MAX_SECTIONS = 32
+MAX_ROWS = 256
+
+
+class Description(Recorder):
+    """Fills `collector.sections`. It reads nothing from the device itself."""
+
+    level = Level.STEPS
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._terms = context.check(LossTerms)
+        self._rows: dict[tuple[str, TermOrigin], TermRow] = {}
+        self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
+        self._last_step = 0
+
+    def backward_finished(self, backward: Backward) -> None:
+        if backward.record is not None and not self.collector.has_optimizer:
+            self._add_terms(self._section(""), [backward.record])
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        record = step.record
+        if record.number <= self._last_step:
+            return  # The step is being run again.
+        self._last_step = record.number
+        section = self._section(record.optimizer)
+        section.steps += 1
+        section.traced_steps += record.is_traced
+        section.passes.add(len(record.passes))
+        if record.loss is not None:
+            section.loss.add(record.loss)
+        self._add_terms(section, record.passes)
+        for origin in record.unreached_terms:
+            self._row(section, origin)
+        section.rates += [Course() for _ in record.rates[len(section.rates) :]]
+        for course, rate in zip(section.rates, record.rates, strict=False):
+            if rate is not None:
+                course.add(rate)
+        self._add_weights(section, record)
+
+    def step_skipped(self, step: OptimizerEvent) -> None:
+        self._section(step.record.optimizer).skipped_steps += 1
+
+    def program_ended(self) -> None:
+        if "" in self.collector.sections:
+            for origin in self._terms.unreached_terms():
+                self._row(self._section(""), origin)
+
+    def _section(self, optimizer: str) -> Section:
+        sections = self.collector.sections
+        if optimizer not in sections and len(sections) >= MAX_SECTIONS:
+            return Section(optimizer)
+        return sections.setdefault(optimizer, Section(optimizer))
+
+    def _add_terms(self, section: Section, passes: Sequence[PassRecord]) -> None:
+        values: dict[int, tuple[TermRow, list[float]]] = {}
+        for each in passes:
+            rows = [self._row(section, term.origin) for term in each.terms]
+            for row, term in zip(rows, each.terms, strict=True):
+                if math.isfinite(term.weight):
+                    row.weight.add(term.weight)
+                row.count.add(term.count)
+                values.setdefault(id(row), (row, []))[1].append(term.value)
+            for row, _ in values.values():
+                row.most_in_a_pass = max(row.most_in_a_pass, sum(x is row for x in rows))
+        for row, of_step in values.values():
+            row.value.add(sum(of_step) / len(of_step))
+
+    def _row(self, section: Section, origin: TermOrigin) -> TermRow:
+        if (row := self._rows.get((section.optimizer, origin))) is None:
+            row = self._new_row(origin)
+            if len(section.terms) < MAX_ROWS:
+                row = section.terms.setdefault((row.place, row.source), row)
+                self._rows[section.optimizer, origin] = row
+            row.origins.add(origin)
+        return row
+
+    def _new_row(self, origin: TermOrigin) -> TermRow:
+        site = origin.site
+        location = shown = self.spans.locate(site)
+        place, module = self.spans.place(site), ""
+        for span in self.spans.library_spans(site):
+            code, offset = next(x for x in site.frames() if locate(*x).path == span.path)
+            shown, module = locate(code, offset), site.module.rpartition(": ")[2]
+            place = f"{os.path.basename(span.path)}:{span.line}"
+        source = shown.text(shown.expression) if shown.expression else site.op
+        source = f"{module}: {site.op}" if module else source
+        return TermRow(location.path, location.start[0], place, source, shown is not location)
+
+    def _add_weights(self, section: Section, record: StepRecord) -> None:
+        trained = self._trained[section.optimizer]
+        new = [x.tensor for x in record.weights if x.gradient_norm and id(x.tensor) not in trained]
+        for tensor in new:
+            trained.put(tensor, True)
+        # The models are listed when the answer may have changed, and ever more seldom otherwise.
+        if not new and section.steps.bit_count() > 1:
+            return
+        held = {id(each.tensor) for each in record.weights}
+        section.weights = {}
+        for name, tensor in self._all_weights(record):
+            if id(tensor) in trained:
+                state = "trained"
+            elif id(tensor) not in held and self.state.leaf(tensor).is_in_optimizer:
+                state = "another optimizer's"
+            elif not tensor.requires_grad:
+                state = "frozen"
+            else:
+                state = "without a gradient" if id(tensor) in held else "in no optimizer"
+            section.weights[name] = tensor.numel(), state
+
+    def _all_weights(self, record: StepRecord) -> Iterable[tuple[str, Tensor]]:
+        """Yield the optimizer's weights, and the others of the models that they belong to."""
+        roots = [self.state.sites.modules.root(each.tensor) for each in record.weights]
+        models = list({id(x): x for x in roots if self.state.extras.is_module(x)}.values())
+        for number, model in enumerate(models, 1):
+            prefix = f"{type(model).__name__} {number}." if len(models) > 1 else ""
+            for name, tensor in model.named_parameters():
+                if not type(tensor).__name__.startswith("Uninitialized"):
+                    yield prefix + name, tensor
+        for weight, root in zip(record.weights, roots, strict=True):
+            if root is weight.tensor:
+                yield weight.name, weight.tensor

@@ -1,0 +1,354 @@
+"""Faults in the objective, each beside the correct programs that look like it."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def linear(outputs=3):
+    torch.manual_seed(0)
+    return nn.Linear(4, outputs)
+
+
+def data(rows=8):
+    return torch.randn(rows, 4), torch.randint(3, (rows,))
+
+
+def fit(model, loss_of, steps=6):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss_of(step).backward()
+        optimizer.step()
+
+
+def fit_outputs(loss_of, steps=6):
+    model = linear()
+    fit(model, lambda step: loss_of(model(torch.randn(8, 4)), data()[1], step), steps)
+
+
+def accumulate(sizes_of, loss_of, steps=6):
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for step in range(steps):
+        sizes = sizes_of(step)
+        for x, y in map(data, sizes):
+            loss_of(model(x), y, sizes).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_masked_means_are_accumulated():
+    """warning uneven-accumulation: the 3 passes of one step had"""
+
+    def loss_of(out, y, sizes):
+        mask = torch.arange(16) < torch.randint(1, 17, ())
+        total = (F.cross_entropy(out, y, reduction="none") * mask).sum()  # <- cause
+        return total / mask.sum() / 3
+
+    accumulate(lambda step: [16] * 3, loss_of, steps=8)
+
+
+def test_batch_is_split_with_a_rest():
+    """warning uneven-accumulation: had 2 to 4 elements"""
+    accumulate(lambda step: [4, 4, 2], lambda out, y, _: F.cross_entropy(out, y) / 3)  # <- cause
+
+
+def test_sums_are_divided_by_the_total():
+    """clean"""
+
+    def loss_of(out, y, sizes):
+        return F.cross_entropy(out, y, reduction="sum") / sum(sizes)
+
+    accumulate(lambda step: [2 + step, 12, 5], loss_of)
+
+
+def test_each_epoch_ends_with_a_short_batch():
+    """clean"""
+    accumulate(lambda step: [8, 3 if step % 2 else 8], lambda out, y, _: F.cross_entropy(out, y) / 2)
+
+
+def test_each_epoch_ends_with_a_short_window():
+    """clean"""
+    accumulate(lambda s: [8] * (1 if s % 2 else 4), lambda out, y, _: F.cross_entropy(out, y) / 4)
+
+
+def test_windows_are_divided_by_their_own_length():
+    """clean"""
+    accumulate(lambda s: [8] * (4 - s % 4), lambda out, y, n: F.cross_entropy(out, y) / len(n), 12)
+
+
+def test_two_sources_have_their_own_batch_sizes():
+    """clean"""
+    accumulate(lambda step: [16, 4], lambda out, y, _: F.cross_entropy(out, y) / 2)
+
+
+def test_episodes_are_weighted_by_their_returns():
+    """clean"""
+
+    def loss_of(out, y, sizes):
+        return F.cross_entropy(out, y, reduction="sum") * torch.rand(())
+
+    accumulate(lambda step: [2 + step, 12, 5], loss_of)
+
+
+def test_total_is_logged_but_a_part_is_trained():
+    """warning unused-loss: is added to a total"""
+
+    def loss_of(out, y, step):
+        task = F.cross_entropy(out, y)
+        total = task + 0.1 * out.square().mean()  # <- cause
+        print(total.item())
+        return task
+
+    fit_outputs(loss_of)
+
+
+def test_weighted_term_is_returned_and_forgotten():
+    """warning unused-loss: is weighted"""
+
+    def losses(out, y):
+        return {"task": F.cross_entropy(out, y), "size": 0.01 * out.square().mean()}  # <- cause
+
+    fit_outputs(lambda out, y, step: losses(out, y)["task"])
+
+
+def test_loop_keeps_only_its_last_term():
+    """warning unused-loss: is overwritten"""
+
+    def loss_of(out, y, step):
+        for scale in (1, 2, 4):
+            loss = F.cross_entropy(out * scale, y)  # <- cause
+        return loss
+
+    fit_outputs(loss_of)
+
+
+def test_term_is_never_read():
+    """warning unused-loss: is dropped"""
+
+    def loss_of(out, y, step):
+        size = out.square().mean()  # noqa: F841  # <- cause
+        return F.cross_entropy(out, y)
+
+    fit_outputs(loss_of)
+
+
+def test_metrics_are_printed_scaled_and_summed():
+    """clean"""
+    history, totals = [], {"size": 0.0}
+
+    def loss_of(out, y, step):
+        loss = out.abs().mean()
+        print(f"{loss:.3f} {0.5 * out.square().mean():.3f}")
+        percent = 100 * out.softmax(1).amax(1).mean()
+        if step == 1000:
+            history.append(percent.item())
+        totals["size"] += (0.5 * out.norm()).item()
+        history.append((out.max() + 0.5 * out.min()).detach())
+        loss = F.cross_entropy(out, y)
+        return loss
+
+    fit_outputs(loss_of)
+
+
+def test_default_loss_is_replaced_in_a_branch():
+    """clean"""
+
+    def loss_of(out, y, step, smooths=True):
+        loss = F.cross_entropy(out, y)
+        if smooths:
+            loss = F.cross_entropy(out, y, label_smoothing=0.1)
+        return loss
+
+    fit_outputs(loss_of)
+
+
+def test_term_is_switched_on_late():
+    """clean"""
+
+    def loss_of(out, y, step):
+        task, size = F.cross_entropy(out, y), 0.1 * out.square().mean()
+        return task + size if step > 6 else task
+
+    fit_outputs(loss_of, steps=9)
+
+
+def test_terms_are_switched_off_by_their_weights():
+    """clean"""
+
+    def loss_of(out, y, step):
+        off = 0.0 * out.mean() + 0 * out.sum() + torch.tensor(0) * out.max()
+        return F.cross_entropy(out, y) + off + (torch.tensor(step) // 5) * out.square().mean()
+
+    fit_outputs(loss_of, steps=8)
+
+
+def test_smaller_of_two_terms_is_trained():
+    """clean"""
+
+    def loss_of(out, y, step):
+        return min(0.5 * F.cross_entropy(out, y), 0.5 * (out + 9).square().mean())
+
+    fit_outputs(loss_of)
+
+
+def test_terms_of_one_total_have_passes_of_their_own():
+    """clean"""
+    first, second = linear(), linear()
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (first, second)]
+    for _ in range(6):
+        x, y = data()
+        losses = [0.5 * F.cross_entropy(first(x), y), 0.5 * second(x).square().mean()]
+        print((losses[0] + losses[1]).item())
+        for loss, optimizer in zip(losses, optimizers, strict=True):
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+
+def test_sigmoid_before_a_loss_on_logits():
+    """warning loss-input: the probabilities that sigmoid has made"""
+
+    def loss_of(out, y, step):
+        chances = out[:, :1].sigmoid()  # <- cause
+        return F.binary_cross_entropy_with_logits(chances.squeeze(1), (y > 0).float())
+
+    fit_outputs(loss_of)
+
+
+def test_raw_scores_in_nll_loss():
+    """warning loss-input: gets the raw result of linear"""
+    fit_outputs(lambda out, y, step: F.nll_loss(out, y))  # <- cause
+
+
+def test_probabilities_in_kl_div():
+    """warning loss-input: kl_div expects log-probabilities"""
+
+    def loss_of(out, y, step):
+        teacher = torch.randn(8, 3).softmax(1)
+        return F.kl_div(out.softmax(1), teacher, reduction="batchmean")  # <- cause
+
+    fit_outputs(loss_of)
+
+
+def test_log_softmax_over_the_batch():
+    """warning loss-input: over the batch"""
+    fit_outputs(lambda out, y, step: F.nll_loss(out.log_softmax(0), y))  # <- cause
+
+
+def test_nll_loss_picks_the_logits():
+    """clean"""
+    fit_outputs(lambda out, y, step: F.nll_loss(out, y) + out.logsumexp(1).mean())
+
+
+def test_bounded_logits_and_logs_of_probabilities():
+    """clean"""
+
+    def loss_of(out, y, step):
+        bounded = F.cross_entropy(out.tanh(), y) + F.cross_entropy(10 * out.sigmoid(), y)
+        logs = F.nll_loss(out.softmax(1).log(), y) + F.cross_entropy(out.log_softmax(1), y)
+        focal = F.nll_loss((1 - out.softmax(1)) ** 2 * out.log_softmax(1), y)
+        return bounded + logs + focal + out.softmax(1).logsumexp(0).mean()
+
+    fit_outputs(loss_of)
+
+
+class Reader(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        torch.manual_seed(0)
+        self.kind, self.embed, self.head = kind, nn.Embedding(12, 8), nn.Linear(8, 12)
+        if kind == "recurrent":
+            self.rnn = nn.GRU(8, 8, batch_first=True)
+
+    def forward(self, tokens):
+        x = self.embed(tokens)
+        if self.kind == "recurrent":
+            return self.head(self.rnn(x)[0])
+        if self.kind == "causal":
+            return self.head(x + F.scaled_dot_product_attention(x, x, x, is_causal=True))
+        scores = (x @ x.transpose(1, 2)).masked_fill((tokens == 0)[:, None], float("-inf"))
+        return self.head(x + scores.softmax(-1) @ x)
+
+
+def fit_tokens(kind, loss_of):
+    model = Reader(kind)
+
+    def loss_of_a_batch(step):
+        tokens = torch.randint(1, 12, (4, 10))
+        if kind == "padded":
+            tokens = tokens * (torch.arange(10) < torch.tensor([[10], [3], [6], [4]]))
+        return loss_of(model, tokens)
+
+    fit(model, loss_of_a_batch)
+
+
+def token_loss(logits, targets, **options):
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), **options)
+
+
+def test_recurrent_model_copies_its_input():
+    """warning loss-input: not shifted"""
+    fit_tokens("recurrent", lambda m, t: F.cross_entropy(m(t).transpose(1, 2), t))  # <- cause
+
+
+def test_attention_model_copies_its_input():
+    """warning loss-input: not shifted"""
+    fit_tokens("causal", lambda model, t: token_loss(model(t), t))
+
+
+def test_targets_are_shifted_twice():
+    """warning loss-input: shifted twice"""
+    fit_tokens("causal", lambda model, t: token_loss(model(t[:, :-1])[:, :-1], t[:, 2:]))
+
+
+def test_first_prediction_is_left_out():
+    """clean"""
+    fit_tokens("causal", lambda model, t: token_loss(model(t[:, :-1])[:, 1:], t[:, 2:]))
+
+
+def test_two_tokens_are_predicted():
+    """clean"""
+
+    def loss_of(model, tokens):
+        logits = model(tokens[:, :-1])
+        return token_loss(logits, tokens[:, 1:]) + token_loss(logits[:, :-1], tokens[:, 2:])
+
+    fit_tokens("causal", loss_of)
+
+
+def test_encoder_reconstructs_its_tokens():
+    """clean"""
+    fit_tokens("encoder", lambda model, t: token_loss(model(t), t))
+
+
+def test_padding_in_a_next_token_loss():
+    """warning padding-in-loss: 14 of the 36 positions"""
+    fit_tokens("padded", lambda model, t: token_loss(model(t)[:, :-1], t[:, 1:]))
+
+
+def test_padding_in_an_error_written_by_hand():
+    """warning padding-in-loss: 17 of the 40 positions"""
+    fit_tokens("padded", lambda model, t: (model(t)[..., 0] - t / 12).square().mean())  # <- cause
+
+
+def test_padding_is_ignored_or_multiplied_away():
+    """clean"""
+
+    def loss_of(model, tokens):
+        logits, tags = model(tokens), tokens * 5 % 12
+        masked = token_loss(logits, tags, reduction="none") * (tokens != 0).flatten()
+        return token_loss(logits, tags, ignore_index=0) + masked.mean()
+
+    fit_tokens("padded", loss_of)
+
+
+def test_padding_is_pooled():
+    """clean"""
+
+    def loss_of(model, tokens):
+        labels = (torch.rand(4, 10) < 0.05).float()
+        return F.binary_cross_entropy_with_logits(model(tokens).mean(1)[:, :10], labels)
+
+    fit_tokens("padded", loss_of)
