@@ -5,7 +5,9 @@ import autograd_core.nn.functional as F
 from autograd_core import nn
 
 torch.manual_seed(0)
-model = nn.ModuleDict({"body": nn.Linear(16, 64), "drop": nn.Dropout(0.1), "head": nn.Linear(64, 4)})
+model = nn.ModuleDict(
+    {"body": nn.Linear(16, 64), "drop": nn.Dropout(0.1), "head": nn.Linear(64, 4)}
+)
 model.body.requires_grad_(False)
 optimizer = torch.optim.AdamW(model.head.parameters(), lr=0.03)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60, eta_min=1e-4)

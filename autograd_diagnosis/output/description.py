@@ -66,7 +66,9 @@ def _heading(section: Section) -> str:
         return "backward passes without an optimizer"
     words = f"{_counted(section.steps, 'step')} of {section.optimizer}"
     if section.passes.high > 0:
-        words += f", {_range(section.passes)} backward pass{'es' * (section.passes.high > 1)} a step"
+        words += (
+            f", {_range(section.passes)} backward pass{'es' * (section.passes.high > 1)} a step"
+        )
     elif section.steps:
         words += ", with no backward pass of its own"
     if section.skipped_steps:
@@ -85,7 +87,9 @@ def _terms(rows: list[TermRow]) -> Iterator[str]:
     table = [["loss term", "weight", "elements", "value"]]
     indent = max(len(row.place) for row in shown)
     for row in shown:
-        source = row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
+        source = (
+            row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
+        )
         times = f" ({row.most_in_a_pass} times)" if row.most_in_a_pass > 1 else ""
         cells = ["never reaches backward"]
         if row.weight.length:

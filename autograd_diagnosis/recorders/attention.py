@@ -48,7 +48,7 @@ def _hidden_pairs(state: TraceState, call: Call) -> Any:
 
 
 def _hidden(state: TraceState, mask: Any, true_hides: bool) -> Any:
-    if type(mask) is not state.engine.tensor_type or state.engine.storage(mask) is None:
+    if state.engine.storage(mask) is None:
         return None
     values = state.workspace([mask]).values(mask)
     return values < _HIDES if mask.is_floating_point() else (values != 0) == true_hides

@@ -166,7 +166,9 @@ class LossTerms(Recorder):
                 continue
             weight /= self._steps.loss_scale or 1.0
             if part.origin is not None:
-                term = TermRecord(part.origin, value, weight, round(1 if count is None else count), divisor)
+                term = TermRecord(
+                    part.origin, value, weight, round(1 if count is None else count), divisor
+                )
                 record.terms.append(term)
             if part in arrivals.summands:
                 origin = part.origin or self.origin_of(part.site)

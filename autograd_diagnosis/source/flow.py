@@ -4,7 +4,13 @@ import ast
 from collections.abc import Container
 from enum import Enum, auto
 
-from autograd_diagnosis.source.names import FunctionNode, Names, assignments, last_name, variables_in
+from autograd_diagnosis.source.names import (
+    FunctionNode,
+    Names,
+    assignments,
+    last_name,
+    variables_in,
+)
 from autograd_diagnosis.source.spans import Location
 
 _OUTPUTS = {"print", "debug", "info", "warning", "log", "write", "add_scalar", "set_postfix"}

@@ -9,14 +9,14 @@ def replaced(output, target):
     total = 0.0
     total += F.mse_loss(output, target)
     total = 0.1 * output.abs().mean()
-    return total
+    return total / 2
 
 
 def added(output, target):
     total = 0.0
     total += F.mse_loss(output, target)
     total += 0.1 * output.abs().mean()
-    return total
+    return total / 2
 
 
 def train(objective):

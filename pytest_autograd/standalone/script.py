@@ -163,7 +163,13 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
         runner = StandaloneRunner(
             hooks_for(root if options.is_module else Path(path).parent),
             Settings(
-                (), options.strict, options.gradcheck, debug, options.from_step, describe=options.describe, **options.rewinding
+                (),
+                options.strict,
+                options.gradcheck,
+                debug,
+                options.from_step,
+                describe=options.describe,
+                **options.rewinding,
             ),
             run_child,
             owner=f"-m {target}" if options.is_module else relative_path(path, root),

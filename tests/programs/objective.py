@@ -65,7 +65,9 @@ def test_sums_are_divided_by_the_total():
 
 def test_each_epoch_ends_with_a_short_batch():
     """clean"""
-    accumulate(lambda step: [8, 3 if step % 2 else 8], lambda out, y, _: F.cross_entropy(out, y) / 2)
+    accumulate(
+        lambda step: [8, 3 if step % 2 else 8], lambda out, y, _: F.cross_entropy(out, y) / 2
+    )
 
 
 def test_each_epoch_ends_with_a_short_window():
@@ -147,7 +149,7 @@ def test_metrics_are_printed_scaled_and_summed():
         totals["size"] += (0.5 * out.norm()).item()
         history.append((out.max() + 0.5 * out.min()).detach())
         loss = F.cross_entropy(out, y)
-        return loss
+        return loss / 2
 
     fit_outputs(loss_of)
 

@@ -430,6 +430,84 @@ HELPS = {
         "let autograd differentiate the ops of its forward",
         ("Cube.apply(layer(x))", "(layer(x) ** 3)"),
     ),
+    "means of unequal passes": Help(
+        "uneven-accumulation",
+        loop_of(
+            CLEAR,
+            "for count in (1 + step % 2, 4):",
+            "    (layer(x[:count]).square().mean() / 2).backward()",
+            STEP,
+        ),
+        "`count / total`",
+        ("/ 2)", "* count / (5 + step % 2))"),
+    ),
+    "windows that are off by one": Help(
+        "uneven-accumulation",
+        loop_of(
+            "for index in range(6):",
+            "    (layer(x).square().mean() / 3).backward()",
+            f"    if index % 3 == 0 or index == 5: {STEP}; {CLEAR}",
+        )
+        + f"    {BACKWARD}",
+        "`if (index + 1) % 3 == 0`",
+        ("index % 3", "(index + 1) % 3"),
+    ),
+    "a total that is replaced": Help(
+        "unused-loss",
+        loss_of("y, t = layer(x), 0", "t += y.abs().mean()", "t = y.square().mean()", "return t"),
+    ),
+    "an integer weight": Help(
+        "unused-loss",
+        loss_of("y = layer(x)", "return y.abs().mean() + torch.tensor(0.1).long() * y.var()"),
+        "a Python float",
+        ("torch.tensor(0.1).long()", "0.1"),
+    ),
+    "a total that is only logged": Help(
+        "unused-loss",
+        loss_of(
+            "a = layer(x).var()", "total = a + layer(x).mean()", "total.item()", "return a * 1"
+        ),
+        "call backward on this sum",
+        ("return a * 1", "return total"),
+    ),
+    "probabilities as logits": Help(
+        "loss-input", loss_of("return F.cross_entropy(F.softmax(layer(x), 1), x.argmax(1))")
+    ),
+    "scores as log-probabilities": Help(
+        "loss-input",
+        loss_of("return F.nll_loss(layer(x), x.argmax(1))"),
+        "apply `log_softmax`",
+        ("layer(x)", "layer(x).log_softmax(1)"),
+    ),
+    "classes on the last axis": Help(
+        "loss-input",
+        loss_of("return F.cross_entropy(layer(x[None, :3]), x[None, :3].argmax(2))"),
+        "`.movedim(-1, 1)`",
+        ("layer(x[None, :3])", "layer(x[None, :3]).movedim(-1, 1)"),
+    ),
+    "targets that are not shifted": Help(
+        "loss-input",
+        "embed, rnn = nn.Embedding(3, 3), nn.RNN(3, 3, batch_first=True)\n"
+        "held = nn.ModuleList([embed, rnn, layer]).parameters\n"
+        + loss_of(
+            "tokens = torch.randint(3, (4, 8))",
+            "logits = layer(rnn(embed(tokens))[0])",
+            "return F.cross_entropy(logits.transpose(1, 2), tokens)",
+        ),
+        "compare `logits[:, :-1]` with `tokens[:, 1:]`",
+        ("logits.transpose(1, 2), tokens", "logits[:, :-1].transpose(1, 2), tokens[:, 1:]"),
+    ),
+    "padding in a regression": Help(
+        "padding-in-loss",
+        loss_of(
+            "real = torch.arange(8) < torch.tensor([[8], [2], [4]])",
+            "h, y = layer(torch.randn(3, 8, 3)), torch.randn(3, 8, 3) * real[..., None]",
+            "h = F.scaled_dot_product_attention(h, h, h, real[:, None])",
+            "return F.mse_loss(h, y)",
+        ),
+        'pass `reduction="none"`',
+        ("(h, y)", '(h, y, reduction="none")[real].mean()'),
+    ),
 }
 
 

@@ -116,4 +116,6 @@ def test_ppo():
 
 def test_sac():
     sizes = {"net_arch": [16]}
-    SAC("MlpPolicy", "Pendulum-v1", batch_size=16, learning_starts=20, policy_kwargs=sizes, seed=0).learn(32)
+    SAC(
+        "MlpPolicy", "Pendulum-v1", batch_size=16, learning_starts=20, policy_kwargs=sizes, seed=0
+    ).learn(32)

@@ -3,6 +3,7 @@
 import ast
 import functools
 from collections.abc import Hashable
+from enum import Enum
 from typing import NamedTuple
 
 from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithoutGradient
@@ -24,10 +25,20 @@ from autograd_diagnosis.trace.tables import WeakTable
 _ADD_IT = "add it to the loss that backward is called on, or do not compute it"
 
 
-class Loss(NamedTuple):
-    """How a term is lost."""
+class How(Enum):
+    """What happens to a term, in the words of the finding."""
 
-    how: str
+    ZEROED = "has an integer zero as its weight, so it trains nothing"
+    OVERWRITTEN = "is overwritten before it reaches backward"
+    DROPPED = "is dropped before it reaches backward"
+    SUMMED = "is added to a total that never reaches backward"
+    WEIGHTED = "is weighted, but never reaches backward"
+
+
+class Waste(NamedTuple):
+    """How and where a term is lost."""
+
+    how: How
     site: Site
     label: str
     help: str
@@ -48,8 +59,8 @@ class UnusedLoss(EvidenceCheck):
         self._weights = context.check(WeightsWithoutGradient)
         self._whole_numbers: WeakTable[bool] = WeakTable()  # Tensors made from a Python int.
         self._has_had_weight: set[TermOrigin] = set()
-        self._lost_unread: dict[Hashable, Loss | None] = {}
-        self._suspects: dict[TermOrigin, Loss] = {}
+        self._lost_unread: dict[Hashable, Waste | None] = {}
+        self._suspects: dict[TermOrigin, Waste] = {}
 
     def wants(self, op: Op) -> bool:
         return op.enters
@@ -60,7 +71,7 @@ class UnusedLoss(EvidenceCheck):
 
     def before_step(self, step: OptimizerEvent) -> None:
         parts = self._terms.parts_of_step
-        found: dict[TermOrigin, Loss] = {}
+        found: dict[TermOrigin, Waste] = {}
         for part in parts:
             if part.integer_factor is not None and part.was_reached:
                 found |= self._with_integer_zero(part, step)
@@ -73,8 +84,8 @@ class UnusedLoss(EvidenceCheck):
             found, self._suspects = {}, {}
             self.refute_all()
         self._suspects |= found
-        for origin, loss in list(self._suspects.items()):
-            explain = functools.partial(self._explain, step, origin, loss)
+        for origin, waste in list(self._suspects.items()):
+            explain = functools.partial(self._explain, step, origin, waste)
             self.weigh(origin, {"unused": explain} if origin in found else {})
         self._drop_disproved()
 
@@ -84,32 +95,32 @@ class UnusedLoss(EvidenceCheck):
 
     def _drop_disproved(self) -> None:
         """Terms may take turns, be switched on later, or be logged only now and then."""
-        for origin, loss in list(self._suspects.items()):
+        for origin, waste in list(self._suspects.items()):
             disproofs = {
-                "has an integer zero as its weight": origin in self._has_had_weight,
-                "is overwritten": False,
-                "is weighted": origin.was_reached or origin.was_read,
+                How.ZEROED: origin in self._has_had_weight,
+                How.OVERWRITTEN: False,
+                How.WEIGHTED: origin.was_reached or origin.was_read,
             }
-            if disproofs.get(loss.how, origin.was_reached):
+            if disproofs.get(waste.how, origin.was_reached):
                 self.refute(origin)
                 del self._suspects[origin]
 
-    def _with_integer_zero(self, product: Part, step: OptimizerEvent) -> dict[TermOrigin, Loss]:
+    def _with_integer_zero(self, product: Part, step: OptimizerEvent) -> dict[TermOrigin, Waste]:
         if id(product.integer_factor) in self._whole_numbers:
             return {}
         origins = {each.origin for each in parts_behind([product])}
         terms = [x for each in step.record.passes for x in each.terms if x.origin in origins]
         self._has_had_weight.update(each.origin for each in terms if each.weight)
         dtype = str(getattr(product.integer_factor, "dtype", "")).rpartition(".")[2]
-        loss = Loss(
-            "has an integer zero as its weight",
+        waste = Waste(
+            How.ZEROED,
             product.site,
             f"the weight is 0, of type {dtype}",
             "make the weight a Python float or a float tensor: an integer type rounds it down",
         )
-        return {each.origin: loss for each in terms if not each.weight}
+        return {each.origin: waste for each in terms if not each.weight}
 
-    def _lost_with(self, end: Part, parts: list[Part]) -> dict[TermOrigin, Loss]:
+    def _lost_with(self, end: Part, parts: list[Part]) -> dict[TermOrigin, Waste]:
         """Judge a value that nothing was computed from, and that no pass has reached."""
         summands = list(parts_behind([end], only_linear=True))
         behind = parts_behind(each for each in summands if not each.is_linear)
@@ -117,31 +128,31 @@ class UnusedLoss(EvidenceCheck):
         lost = [each.origin for each in terms if each.count is not None and not each.was_reached]
         if not lost or lost[0] is None:
             return {}
-        loss = None if end.was_read else self._overwritten_or_dropped(end, parts)
+        waste = None if end.was_read else self._overwritten_or_dropped(end, parts)
         is_weighted = any(map(_is_weighting, summands))
         is_added = any(op_named(x.site.op).plain == "add" and len(x.sources) > 1 for x in summands)
-        if loss is None and (is_added or is_weighted) and any(x.was_reached for x in summands):
+        if waste is None and (is_added or is_weighted) and any(x.was_reached for x in summands):
             help = "call backward on this sum, or leave the term out of it"
-            loss = Loss("is added to a total", end.site, "backward never gets this sum", help)
+            waste = Waste(How.SUMMED, end.site, "backward never gets this sum", help)
         is_unread = not (lost[0].was_read or lost[0].was_reached)
-        if loss is None and is_weighted and is_unread:
+        if waste is None and is_weighted and is_unread:
             if is_only_looked_at(self.spans.locate(end.site)):
                 return {}
-            loss = Loss("is weighted", end.site, "nothing uses this value", _ADD_IT)
-        return {} if loss is None or self.spans.library_spans(end.site) else {lost[0]: loss}
+            waste = Waste(How.WEIGHTED, end.site, "nothing uses this value", _ADD_IT)
+        return {} if waste is None or self.spans.library_spans(end.site) else {lost[0]: waste}
 
-    def _overwritten_or_dropped(self, end: Part, parts: list[Part]) -> Loss | None:
+    def _overwritten_or_dropped(self, end: Part, parts: list[Part]) -> Waste | None:
         """Printing a tensor is no op, so only the source shows that nothing looks at a value."""
         key = end.site.key
         if key not in self._lost_unread:
             later = (each for each in parts[parts.index(end) :] if each.was_reached)
-            loss = next(filter(None, (self._overwritten(end, each) for each in later)), None)
-            if loss is None and (dropped := self._uses.dropped_result(end.site)):
-                loss = Loss("is dropped", dropped[0], "nothing reads this", _ADD_IT, dropped[1])
-            self._lost_unread[key] = loss
+            waste = next(filter(None, (self._overwritten(end, each) for each in later)), None)
+            if waste is None and (dropped := self._uses.dropped_result(end.site)):
+                waste = Waste(How.DROPPED, dropped[0], "nothing reads this", _ADD_IT, dropped[1])
+            self._lost_unread[key] = waste
         return self._lost_unread[key]
 
-    def _overwritten(self, end: Part, later: Part) -> Loss | None:
+    def _overwritten(self, end: Part, later: Part) -> Waste | None:
         first, second = self._assignment(end.site), self._assignment(later.site)
         if first is None or second is None or not overwrites(second, first):
             return None
@@ -154,7 +165,7 @@ class UnusedLoss(EvidenceCheck):
         elif isinstance(first.statement, ast.AugAssign):
             fix = f"{name} += {second.text(statement.value)}"
             help = f"write `{fix}`"
-        return Loss("is overwritten", later.site, label, help, second.of(statement), fix)
+        return Waste(How.OVERWRITTEN, later.site, label, help, second.of(statement), fix)
 
     def _assignment(self, site: Site) -> Location | None:
         """Return the user's expression whose value is not just returned to a caller."""
@@ -162,18 +173,17 @@ class UnusedLoss(EvidenceCheck):
         return next((x for x in locations if not isinstance(x.statement, ast.Return)), None)
 
     def _explain(
-        self, step: OptimizerEvent, origin: TermOrigin, loss: Loss, count: int
+        self, step: OptimizerEvent, origin: TermOrigin, waste: Waste, count: int
     ) -> Diagnosis:
-        outcome = ", so it trains nothing" if "zero" in loss.how else ", but never reaches backward"
-        is_same = self.spans.locate(origin.site) == self.spans.locate(loss.site)
+        is_same = self.spans.locate(origin.site) == self.spans.locate(waste.site)
         return self.diagnose(
             Kind.UNUSED_LOSS,
-            f"a term of the loss {loss.how}{outcome}",
-            loss.site,
-            loss.label,
-            help=loss.help,
-            fix=loss.fix,
-            location=loss.location,
+            f"a term of the loss {waste.how.value}",
+            waste.site,
+            waste.label,
+            help=waste.help,
+            fix=waste.fix,
+            location=waste.location,
             notes=[f"the term sent no gradient in {self.steps_of(step, count)}"],
             others=[] if is_same else [self.spans.span(origin.site, Role.STEP, "the term")],
         )

@@ -107,7 +107,9 @@ class UnshiftedTargets(EvidenceCheck):
         for operand, shape in found:
             for result in call.results:
                 # An engine may run a recurrent layer one position at a time.
-                if recurrent or (_has_positions(operand, *shape) and _has_positions(result, *shape)):
+                if recurrent or (
+                    _has_positions(operand, *shape) and _has_positions(result, *shape)
+                ):
                     self._aligned.put(result, shape)
 
     def _recurrent_module(self, call: Call) -> Any:

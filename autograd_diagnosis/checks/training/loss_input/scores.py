@@ -60,7 +60,9 @@ class WrongScores(EvidenceCheck):
             call.records[0].check_data["normalised axis"] = axis % max(call.results[0].ndim, 1)
         way = self._way_back(self.engine.grad_fn(call.operands[0]))
         records = [record for node in way if (record := self.engine.record(node))]
-        if records and (misuse := _wrong_values(call, records[-1].site) or _wrong_axis(call, records)):
+        if records and (
+            misuse := _wrong_values(call, records[-1].site) or _wrong_axis(call, records)
+        ):
             call.records[0].check_data[WrongScores] = misuse
             self._has_suspects = True
 
@@ -107,7 +109,9 @@ class WrongScores(EvidenceCheck):
         sites = [(loss, "they are used here"), (misuse.maker, f"{misuse.maker.op} makes them here")]
         (site, label), (other, other_label) = sites[::-1] if misuse.is_makers_fault else sites
         location = self.spans.locate(site)
-        is_inline = misuse.is_makers_fault and self.spans.locate(loss).statement is location.statement
+        is_inline = (
+            misuse.is_makers_fault and self.spans.locate(loss).statement is location.statement
+        )
         fix = _without_the_call(location, site.op) if is_inline else ""
         is_same = self.spans.locate(other) == location
         return self.diagnose(
@@ -115,7 +119,7 @@ class WrongScores(EvidenceCheck):
             misuse.message,
             site,
             label,
-            help=f"write `{fix}`" if fix else misuse.help,
+            help=f"write `{fix}` in its place" if fix else misuse.help,
             fix=fix,
             notes=[f"the model was trained on that in {self.steps_of(step, count)}"],
             others=[] if is_same else [self.spans.span(other, Role.STEP, other_label)],
@@ -166,10 +170,9 @@ def _wrong_axis(call: Call, way: list[NodeRecord]) -> Misuse | None:
 def _without_the_call(location: Location, op: str) -> str:
     """Return `x` for `x.softmax(1)` or `F.softmax(x, 1)`, and "" for any other expression."""
     match location.expression:
-        case ast.Call(func=callee, args=arguments) if last_name(callee) == op in _PROBABILITIES:
-            if arguments and not isinstance(arguments[0], ast.Constant | ast.UnaryOp):
-                is_function = last_name(getattr(callee, "value", callee)) in ("F", "torch", op)
-                return location.text(arguments[0]) if is_function else ""
-            if isinstance(callee, ast.Attribute):
-                return location.text(callee.value)
+        case ast.Call(ast.Attribute(receiver, name), arguments) if name == op in _PROBABILITIES:
+            if last_name(receiver) in ("F", "functional", "torch"):
+                return location.text(arguments[0]) if arguments else ""
+            if all(isinstance(each, ast.Constant | ast.UnaryOp) for each in arguments):
+                return location.text(receiver)
     return ""
