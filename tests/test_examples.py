@@ -14,6 +14,8 @@ def test_the_demo_and_the_findings_in_the_manual(project):
     shutil.copytree(ROOT / "examples", project.folder, dirs_exist_ok=True)
     run = project.python("demo.py")
     assert run.status == 0, run.out
+    for name in ("README.md", "docs/describe.md"):
+        assert re.search(r"(?s)```\n(describe.py: .*?)```", (ROOT / name).read_text())[1] in run.out
     pages = "".join((ROOT / name).read_text() for name in PAGES)
     shown = re.findall(r"(?s)```\n((?:error|warning)\[([a-z-]+)\].*?)```", pages)
     assert {kind for _, kind in shown} == set(Kind)
