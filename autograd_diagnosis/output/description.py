@@ -166,13 +166,15 @@ def _clipping(section: Section) -> str:
 
 
 def _modes(section: Section) -> str:
+    if not section.layers:
+        return ""
     layers = ", ".join(_counted(count, f"{kind} layer") for kind, count in section.layers.items())
     in_eval = [
         f"{which} in eval mode "
         + ("throughout" if steps == section.steps else f"in {_counted(steps, 'step')}")
         for which, steps in section.eval_steps.most_common(2)
     ]
-    return f"{', '.join(in_eval) or 'training throughout'}; {layers or 'no dropout or batch norm'}"
+    return f"{', '.join(in_eval) or 'training throughout'}; {layers}"
 
 
 def _course(course: Course, with_peak: bool = True) -> str:

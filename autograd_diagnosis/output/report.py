@@ -58,6 +58,7 @@ def write_report(file: Path, report: Report, root: Path) -> None:
 
 def encode_report(report: Report, root: Path) -> dict[str, Any]:
     others = msgspec.to_builtins(msgspec.structs.replace(report, findings=[]))
+    others["runs"] = _map_paths(others["runs"], lambda path: relative_path(path, root))
     findings = [encode_finding(each, root) for each in report.findings]
     return {"version": VERSION, **others, "findings": findings}
 
@@ -93,6 +94,7 @@ def decode_report(data: Any, root: Path, form: type[R]) -> R:
         advice = "; upgrade pytest-autograd" if version > VERSION else ""
         raise ReportError(f"it has version {version}, and this release reads {VERSION}{advice}")
     stored = _convert(data.get("findings"), list, "`findings`: ")
+    data = {**data, "runs": _with_absolute_paths(data.get("runs", []), root)}
     return _convert({**data, "findings": [decode_finding(each, root) for each in stored]}, form)
 
 

@@ -10,7 +10,7 @@ from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Clipping, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.tables import WeakTable
@@ -30,10 +30,23 @@ class Description(Recorder):
         self._rows: dict[tuple[str, TermOrigin], TermRow] = {}
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
         self._last_step = 0
+        self._sections: WeakTable[Section] = WeakTable()  # By the optimizers that have stepped.
+        self._clips: list[tuple[str, set[int]]] = []  # Each limit, with the ids of its weights.
 
     def backward_finished(self, backward: Backward) -> None:
         if backward.record is not None and not self.collector.has_optimizer:
             self._add_terms(self._section(""), [backward.record])
+
+    def gradients_clipped(self, clipping: Clipping) -> None:
+        if math.isfinite(clipping.limit):
+            limit = (
+                f"to a {'value' if clipping.total_norm is None else 'norm'} of {clipping.limit:g}"
+            )
+            self._clips = [*self._clips[-MAX_SECTIONS:], (limit, set(map(id, clipping.parameters)))]
+
+    def scheduler_stepped(self, event: SchedulerEvent) -> None:
+        if section := self._sections.find(getattr(event.scheduler, "optimizer", None)):
+            section.schedulers[type(event.scheduler).__name__] += 1
 
     def before_step(self, step: OptimizerEvent) -> None:
         record = step.record
@@ -54,6 +67,11 @@ class Description(Recorder):
             if rate is not None:
                 course.add(rate)
         self._add_weights(section, record)
+        self._sections.put(step.optimizer, section)
+        held = {id(each.tensor) for each in record.weights}
+        section.clips.update({limit for limit, weights in self._clips if weights & held})
+        self._clips = [(limit, weights - held) for limit, weights in self._clips if weights - held]
+        section.clipped_steps += any(x.unclipped_norm != x.gradient_norm for x in record.weights)
 
     def step_skipped(self, step: OptimizerEvent) -> None:
         self._section(step.record.optimizer).skipped_steps += 1
