@@ -171,7 +171,7 @@ class LossTerms(Recorder):
                 )
                 record.terms.append(term)
             if part in arrivals.summands:
-                origin = part.origin or self.origin_of(part.site)
+                origin = self.origin_of(arrivals.weighted_at.get(part, part.site))
                 earlier = summands[origin].value if origin in summands else 0.0
                 summands[origin] = Term(origin.site, earlier + weight * value)
         if summands:
@@ -296,11 +296,14 @@ class _Arrivals:
         self.in_loss = set(parts_behind(ends))
         self.summands = set(parts_behind(ends, only_linear=True))
         self.weights: dict[Part, Tensor] = {}
+        self.weighted_at: dict[Part, Site] = {}  # Where a summand is multiplied by a number.
         for part in self.summands:
-            if part.number and len(part.sources) == 1 and op_named(part.site.op).plain == "add":
-                origin = part.sources[0].origin
-                if origin is not None:
-                    origin.added_constant = part.number
+            if part.number and part.is_linear and len(part.sources) == 1:
+                (source,), op = part.sources, op_named(part.site.op).plain
+                if op == "mul":
+                    self.weighted_at[source] = part.site
+                elif op == "add" and source.origin is not None:
+                    source.origin.added_constant = part.number
 
 
 def ignore_index(call: Call) -> int:
