@@ -1,6 +1,7 @@
 """The one state machine for optimizer steps, their closures and loss scalers, at every level."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -119,6 +120,7 @@ class Step:
         self._event: OptimizerEvent | None = None
         self._write: Call | None = None
         self._muted = ExitStack()
+        self._has_ended = False
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Take the step's arguments after `self`, and return those to give to the optimizer."""
@@ -137,6 +139,7 @@ class Step:
 
     def end(self, succeeded: bool) -> None:
         trace = self._trace
+        self._has_ended = True
         trace.thread.step_depth -= 1
         self._leave_optimizer()
         if not (self._is_outermost and succeeded):
@@ -160,6 +163,8 @@ class Step:
 
     @acts_as(Actor.USER)
     def run_closure(self, closure: Callable[[], Any]) -> Any:
+        if self._has_ended:  # The optimizer, or one of its hooks, has kept the closure.
+            return closure()
         self._leave_optimizer()
         result = closure()
         self._enter_optimizer(closure)
@@ -235,14 +240,20 @@ class _Closure:
     """Stands in for a step's closure, whose ops are the user's."""
 
     def __init__(self, step: Step, closure: Callable[..., Any]) -> None:
-        self._step = step
-        self._closure = closure
+        vars(self).update(_step=step, __wrapped__=closure)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._step.run_closure(functools.partial(self._closure, *args, **kwargs))
+        return self._step.run_closure(functools.partial(self.__wrapped__, *args, **kwargs))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._closure, name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """A copy or a pickle is one of the plain closure."""
+        return operator.getitem, ([self.__wrapped__], 0)
 
 
 def _describe(trace: Trace, optimizer: Any, frame: FrameType, scaler: Any) -> OptimizerEvent:

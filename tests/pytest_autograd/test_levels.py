@@ -1,7 +1,9 @@
 """A program gives the same step events and records at the levels of steps and of ops."""
 
 import contextlib
+import copy
 import importlib
+import inspect
 import linecache
 from pathlib import Path
 
@@ -210,3 +212,26 @@ def test_what_a_record_holds(torch, level):
     assert (first.got_gradient, first.has_learned, first.moved) == (True, True, True)
     assert (second.gradient_norm, second.got_gradient, second.has_learned) == (None, False, False)
     assert [each.tensor is outside for each in record.outsiders] == [True]
+
+
+def test_a_closure_that_outlives_its_step_is_an_ordinary_function(torch):
+    class Keeper(torch.optim.SGD):
+        def step(self, closure):
+            self.closure = closure
+            closure.is_kept = True
+            super().step(closure)
+
+    def closure(scale=1.0):
+        (scale * error_of(torch, model)).backward()
+
+    with events_at(torch, Level.OPS) as events:
+        model = make_model(torch)
+        optimizer = Keeper(model.parameters(), 0.1)
+        optimizer.step(closure)
+        events.clear()
+        optimizer.closure()
+        closure()
+    names = [name for name, _, _ in events]
+    assert names.count("backward_finished") == 2 and "before_step" not in names
+    assert closure.is_kept and copy.copy(optimizer.closure) is closure
+    assert inspect.signature(optimizer.closure) == inspect.signature(closure)
