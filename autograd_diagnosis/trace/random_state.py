@@ -31,18 +31,13 @@ class RandomStreams:
 
     def find_generators(self, is_user_code: Callable[[str], bool]) -> None:
         """Add the generators that are variables of the user's running functions or their files."""
-        kinds = (
-            *(random.Random, np.random.Generator, np.random.RandomState),
-            *(each.api.Generator for each in self._engines.values() if each.api is not None),
-        )
         for frame in live_frames(sys._getframe(1)):
             if not is_user_code(frame.f_code.co_filename):
                 continue
             for name, value in {**frame.f_globals, **variables_of(frame)}.items():
-                kind = type(value)
-                has_state = issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom)
+                has_state = any(is_generator(value, each) for each in self._engines.values())
                 if has_state and len(self._generators) < _MAX_GENERATORS:
-                    self._generators.setdefault(f"{name}: {kind.__name__}", value)
+                    self._generators.setdefault(f"{name}: {type(value).__name__}", value)
 
     def read(self) -> RandomState:
         """Return the state of all streams. This draws from none, and starts no device."""
@@ -50,7 +45,7 @@ class RandomStreams:
         for name, engine in self._engines.items():
             state[name] = engine.random_state()
         for name, generator in self._generators.items():
-            state[name] = _state_of(generator)
+            state[name] = state_of(generator)
         return state
 
     def restore(self, state: RandomState) -> None:
@@ -60,10 +55,18 @@ class RandomStreams:
         for name in self._engines.keys() & state.keys():
             self._engines[name].set_random_state(state[name])
         for name in self._generators.keys() & state.keys():
-            _set_state(self._generators[name], state[name])
+            set_state(self._generators[name], state[name])
 
 
-def _state_of(generator: Any) -> Any:
+def is_generator(value: object, engine: Extras) -> bool:
+    """Say whether `value` is a random generator whose state can be read and set."""
+    kinds = [random.Random, np.random.Generator, np.random.RandomState]
+    kinds += [] if engine.api is None else [engine.api.Generator]
+    kind = type(value)
+    return issubclass(kind, tuple(kinds)) and not issubclass(kind, random.SystemRandom)
+
+
+def state_of(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.Generator):
@@ -73,7 +76,7 @@ def _state_of(generator: Any) -> Any:
     return generator.get_state()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, random.Random):
         generator.setstate(state)
     elif isinstance(generator, np.random.Generator):

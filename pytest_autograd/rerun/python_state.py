@@ -9,13 +9,17 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from autograd_diagnosis.trace.random_state import is_generator, set_state, state_of
 from autograd_diagnosis.trace.state import TraceState
 
 _MAX_OBJECTS = 200_000
 _MAX_SEARCHED_ITEMS = 10_000  # A longer container is copied, but its items are not searched.
+_MAX_ARRAY_BYTES = 2**20  # A larger array is taken for data, which is only read.
 _ABSENT = object()
 
 
@@ -34,6 +38,7 @@ class PythonState:
         self._tensor_type = state.engine.tensor_type
         self._is_user_code = is_user_code
         self._libraries: set[str] = set()
+        self._users_classes: dict[int, bool] = {}
         self._seen: dict[int, object] = {}
         self._restorers: list[Callable[[], None]] = []
 
@@ -60,6 +65,15 @@ class PythonState:
         if issubclass(kind, self._tensor_type):
             self.tensors.append(value)
             return []
+        if is_generator(value, self._extras):
+            self._restorers.append(functools.partial(set_state, value, state_of(value)))
+            return []
+        if kind is np.ndarray:
+            if value.nbytes <= _MAX_ARRAY_BYTES and not value.dtype.hasobject:
+                self._restorers.append(functools.partial(_restore_array, value, value.copy()))
+            return []
+        if issubclass(kind, type):
+            return self._copy_class(value)
         if issubclass(kind, dict):
             items = list(value.items())
             self._restorers.append(functools.partial(_restore_dict, value, items))
@@ -96,19 +110,35 @@ class PythonState:
 
     def _attributes(self, value: Any) -> list[Any]:
         kind = type(value)
-        methods = [
-            member
-            for base in kind.__mro__
-            for member in vars(base).values()
-            if type(member) is FunctionType and self._is_user_code(member.__code__.co_filename)
-        ]
+        classes = [base for base in kind.__mro__ if self._is_users_class(base)]
         if self._extras.is_module(value):
             self.modules.append(value)
         elif self._extras.api is not None and issubclass(kind, self._extras.api.optim.Optimizer):
             self.optimizers.append(value)
-        elif not (methods or kind is SimpleNamespace or _package_of(value) in self._libraries):
+        elif not (classes or kind is SimpleNamespace or _package_of(value) in self._libraries):
             return []
-        return [getattr(value, "__dict__", None), *methods]
+        slots = [x for c in classes for x in vars(c).values() if type(x) is MemberDescriptorType]
+        held = [getattr(value, "__dict__", None), *classes]
+        for slot in slots:
+            with contextlib.suppress(AttributeError):  # It is empty.
+                held.append(slot.__get__(value))
+                self._restorers.append(functools.partial(slot.__set__, value, held[-1]))
+        return held
+
+    def _copy_class(self, kind: type) -> list[Any]:
+        if not self._is_users_class(kind):
+            return []
+        members = dict(vars(kind))
+        self._restorers.append(functools.partial(_restore_class, kind, members))
+        return [x for name, x in members.items() if type(x) is FunctionType or name[:2] != "__"]
+
+    def _is_users_class(self, kind: type) -> bool:
+        """A notebook's module has no file, so a class also counts by its methods."""
+        if id(kind) not in self._users_classes:
+            files = [x.__code__.co_filename for x in vars(kind).values() if type(x) is FunctionType]
+            files.append(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+            self._users_classes[id(kind)] = any(map(self._is_user_code, filter(None, files)))
+        return self._users_classes[id(kind)]
 
 
 def _names_in(code: Any) -> set[str]:
@@ -135,6 +165,17 @@ def _restore_dict(container: dict[Any, Any], items: list[tuple[Any, Any]]) -> No
     for key, value in items:
         if container.get(key, _ABSENT) is not value:
             container[key] = value
+
+
+def _restore_class(kind: type, members: dict[str, Any]) -> None:
+    for name, member in members.items():
+        if vars(kind).get(name, _ABSENT) is not member:
+            setattr(kind, name, member)
+
+
+def _restore_array(array: Any, values: Any) -> None:
+    if array.shape == values.shape and array.tobytes() != values.tobytes():
+        array[...] = values
 
 
 def _restore_items(container: Any, items: list[Any]) -> None:

@@ -102,9 +102,9 @@ class _Change:
         return True
 
     def undo(self) -> None:
-        position = _changes.index(self)
-        del _changes[position]
-        for later in _changes[position:]:
+        changes = list(_changes)  # Another thread may make or undo one meanwhile.
+        _changes.remove(self)
+        for later in changes[changes.index(self) + 1 :]:
             if (
                 later.owner is self.owner
                 and later.name == self.name

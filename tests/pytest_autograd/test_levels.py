@@ -235,3 +235,25 @@ def test_a_closure_that_outlives_its_step_is_an_ordinary_function(torch):
     assert names.count("backward_finished") == 2 and "before_step" not in names
     assert closure.is_kept and copy.copy(optimizer.closure) is closure
     assert inspect.signature(optimizer.closure) == inspect.signature(closure)
+
+
+def test_a_users_mode_ends_with_its_block_though_the_level_has_risen_in_it():
+    torch = importlib.import_module("torch")
+
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return 2 * function(*args, **(kwargs or {}))
+
+    (engine,) = [each for each in pytest_autograd_engines() if each.module == "torch"]
+    adapter, collector = adapter_of(engine), Collector(Spans(Path.cwd(), UserCode()), Settings())
+    adapter.start(collector, [], Level.STEPS)
+    try:
+        torch.set_default_device("cpu")
+        with torch.device("meta"), Doubling():
+            adapter.set_level(collector, Level.OPS)
+            inside = torch.ones(1, device="cpu")
+        assert (inside.item(), torch.ones(1).item()) == (2, 1)
+    finally:
+        torch.set_default_device(None)
+        adapter.stop(collector)
+    assert torch.overrides._get_current_function_mode_stack() == []

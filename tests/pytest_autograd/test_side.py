@@ -143,3 +143,31 @@ def test_what_another_thread_writes_meanwhile_stays(torch, side):
         thread.start()
         thread.join()
     assert shared.item() == 1
+
+
+def test_generators_arrays_slots_and_class_attributes_are_put_back(torch, side):
+    class Tally:
+        __slots__ = ("count", "unset")
+
+    class Noise(torch.nn.Module):
+        calls = 0
+
+        def __init__(self):
+            super().__init__()
+            self.generators = random.Random(0), np.random.default_rng(0), torch.Generator()
+            self.generators[2].manual_seed(0)
+            self.total, self.tally = np.zeros(1), Tally()
+            self.tally.count = 0
+
+        def forward(self):
+            Noise.calls += 1
+            self.total += 1
+            self.tally.count += 1
+            python, numpy, engine = self.generators
+            draws = python.random(), numpy.random(), torch.rand(1, generator=engine).item()
+            return Noise.calls, self.total[0], self.tally.count, draws
+
+    noise = Noise()
+    with side(noise):
+        on_the_side = noise()
+    assert noise() == on_the_side

@@ -39,7 +39,7 @@ class TorchAdapter(Adapter):
         self._sharding = Sharding(self, self._mode, engine.shards)
         self._training = Training(self, self._mode, self._step_ended)
         self._loaders = Loaders(self)
-        self._compiler = Compiler(self, self._mode)
+        self._compiler = Compiler(self, self._mode, self._training)
         self._patches = Patches()
         self._patches_by_level: dict[Level, Patches] = {}
         self._module_patch: Patches | None = None
@@ -97,7 +97,9 @@ class TorchAdapter(Adapter):
         self._loaders.install(patches)
 
     def _install_ops(self, patches: Patches) -> None:
-        if not self._mode.is_on():
+        if self.is_active and not self._mode.is_on():  # The level rises in the middle of a run.
+            self._mode.enter_under_others()
+        elif not self._mode.is_on():
             self._mode.__enter__()  # type: ignore[no-untyped-call]
         patches.callback(self._mode.leave)
         patches.wrap((threading.Thread, "_bootstrap_inner"), self._in_mode)

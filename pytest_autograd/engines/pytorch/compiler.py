@@ -19,6 +19,7 @@ from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.steps import Step
 from pytest_autograd.engines.pytorch import private, probes
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
+from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import STAND_IN_CODE, Function, Patches, caller, lifted
 
 __tracebackhide__ = True
@@ -63,10 +64,11 @@ class Compiler:
     So for the length of a compiled call, ours are all taken away.
     """
 
-    def __init__(self, adapter: Adapter, mode: Mode) -> None:
+    def __init__(self, adapter: Adapter, mode: Mode, training: Training) -> None:
         self._adapter = adapter
         self._trace = adapter.trace
         self._mode = mode
+        self._training = training
         self._thread = _Thread()
         self._slots_that_stay = list(private.SLOTS_THAT_THE_COMPILER_IGNORES)
 
@@ -180,7 +182,8 @@ class Compiler:
 
     def _hide(self, stack: ExitStack) -> None:
         stack.enter_context(self._mode.taken_off())
-        stack.enter_context(lifted(but=self._slots_that_stay))
+        still_needed = stack.enter_context(self._training.without_new_steps())
+        stack.enter_context(lifted(but=[*self._slots_that_stay, *still_needed]))
         patches = stack.enter_context(Patches())
         for owner, name in private.GLOBAL_HOOKS:
             hooks = getattr(owner, name)

@@ -185,6 +185,12 @@ class Mode(TorchFunctionMode):
     def is_alone(self) -> bool:
         return private.function_modes() == [self]
 
+    def enter_under_others(self) -> None:
+        """The user's modes are then still on top, where the ends of their blocks expect them."""
+        above = [each for each in private.function_modes() if not private.is_default_device(each)]
+        _pop(above)
+        _push([self, *above])
+
     def leave(self) -> None:
         """Come off this thread's stack, also from under a mode that the user has left on."""
         modes = private.function_modes()

@@ -203,6 +203,11 @@ SCALER_ATTRIBUTES = {"_scale": "the loss scale in the history of steps"}
 LOADER_ATTRIBUTES = dict.fromkeys(["_dataset", "_index_sampler"], _BATCHES)
 
 
+def is_default_device(mode: object) -> bool:
+    """Say whether a mode is that of `set_default_device`, which must be the lowest on the stack."""
+    return type(mode).__name__ == "DeviceContext" and hasattr(mode, "old_device")
+
+
 def _claim(found: object) -> None:
     """Before 2.10, C++ owns the Python object of a tensor or storage that only C++ still uses.
 

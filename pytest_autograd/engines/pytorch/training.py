@@ -4,6 +4,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from pytest_autograd.run.patches import Function, Patches, caller
 
 __tracebackhide__ = True
 
+_END_OF_STEP = torch.autograd.profiler.record_function, "__exit__"
 _SCHEDULERS_WITH_OWN_STEP = [
     each
     for each in vars(lr_scheduler).values()
@@ -45,13 +47,15 @@ class Training:
         self._mode = mode
         self._step_ended = step_ended
         self._steps = _RunningSteps()
+        self._stepping_threads: list[int] = []
+        self._compiled_threads: list[int] = []
 
     def install(self, patches: Patches) -> None:
         optimizer, module = torch.optim.Optimizer, torch.nn.Module
         # A global hook sees the step of every optimizer. No hook is called where a step raises,
         # but the profiler's block around it is always left.
         patches.callback(register_optimizer_step_pre_hook(self._begin_step).remove)
-        patches.wrap((torch.autograd.profiler.record_function, "__exit__"), self._ending_step)
+        patches.wrap(_END_OF_STEP, self._ending_step)
         patches.wrap((optimizer, "add_param_group"), self._holding)
         patches.wrap((optimizer, "zero_grad"), self._clearing)
         patches.wrap((module, "zero_grad"), self._clearing)
@@ -77,11 +81,28 @@ class Training:
             private.CHECKPOINTS, lambda: patches.wrap(probes.checkpoint_slot(), self._in_region)
         )
 
+    @contextmanager
+    def without_new_steps(self) -> Iterator[list[tuple[Any, str]]]:
+        """Surround compiled code, which lifts our patches in all threads. Yield those to leave.
+
+        A step that another thread has begun must be seen to end, or that thread would stay muted.
+        """
+        own = threading.get_ident()
+        self._compiled_threads.append(own)
+        try:
+            yield [_END_OF_STEP] if set(self._stepping_threads) - {own} else []
+        finally:
+            self._compiled_threads.remove(own)
+
     def _is_watching(self) -> bool:
         return not stands_aside() and self._adapter.is_active
 
     def _begin_step(self, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._is_watching():
+            return None
+        self._stepping_threads.append(threading.get_ident())
+        if self._compiled_threads:
+            self._stepping_threads.remove(threading.get_ident())
             return None
         step = Step(self._trace, optimizer, sys._getframe(1), self._mode.left)
         self._steps.running.append((step, optimizer))
@@ -96,6 +117,7 @@ class Training:
                 running = () if stands_aside() else self._steps.running
                 if running and running[-1][0].frame is caller():
                     step, optimizer = self._steps.running.pop()
+                    self._stepping_threads.remove(threading.get_ident())
                     self._step_ended(optimizer)
                     step.end(succeeded=error is None)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import threading
 import weakref
 
 import numpy as np
@@ -379,3 +380,32 @@ def test_a_target_and_a_metric_inside_are_no_fault():
 
     with watch(strict=True):
         train(model, torch.optim.SGD(model.parameters(), 0.1), loss_of, steps=8)
+
+
+def test_a_step_ends_while_another_thread_is_in_compiled_code():
+    is_inside, may_leave = threading.Event(), threading.Event()
+
+    @torch.compiler.disable
+    def wait():
+        is_inside.set()
+        may_leave.wait(30)
+
+    def act(x):
+        wait()
+        return x + 1
+
+    def start_actor(*_):
+        actor.start()
+        is_inside.wait(30)
+
+    def program():
+        weight = nn.Parameter(torch.zeros(2))
+        optimizer = torch.optim.SGD([weight], 0.1)
+        optimizer.register_step_post_hook(start_actor)
+        optimizer.step()
+        may_leave.set()
+        actor.join()
+        (weight.sqrt() * 0).sum().backward()  # root
+
+    actor = threading.Thread(target=torch.compile(act, backend="eager"), args=[torch.ones(1)])
+    assert causes(findings_of(program)) == [("nan-gradient", "root")]
