@@ -34,6 +34,8 @@ class PythonState:
         self.modules: list[Any] = []
         self.tensors: list[Any] = []
         self.optimizers: list[Any] = []
+        self.generators: list[Any] = []
+        self._members: list[Any] = []  # What each of the objects held, one after the other.
         self._extras = state.extras
         self._tensor_type = state.engine.tensor_type
         self._is_user_code = is_user_code
@@ -53,7 +55,11 @@ class PythonState:
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 members = self._copy(value)
+                self._members += members
                 waiting += members if len(members) <= _MAX_SEARCHED_ITEMS else ()
+
+    def holds_the_same_as(self, other: "PythonState") -> bool:
+        return _are_same(self._members, other._members)
 
     def restore(self) -> None:
         for restore in self._restorers:
@@ -66,6 +72,7 @@ class PythonState:
             self.tensors.append(value)
             return []
         if is_generator(value, self._extras):
+            self.generators.append(value)
             self._restorers.append(functools.partial(set_state, value, state_of(value)))
             return []
         if kind is np.ndarray:

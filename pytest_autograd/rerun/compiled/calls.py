@@ -65,6 +65,7 @@ class Rerun:
     copies: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # Of arguments, with those.
     problem: Problem | None = None  # It is set where the run has raised.
     cause_of_failure: Diagnosis | None = None
+    changes_state: bool = False  # If so, the first call has left it another state to start from.
     handlers: dict[type[EventHandler], Any] = field(default_factory=dict)
 
 
@@ -173,6 +174,7 @@ class NotedCalls(Recorder):
         self._reruns[site.key] += 1
         if self._reruns[site.key] > MAX_RERUNS or not self._can_run_alone(noted):
             return None
+        has_changed_state = self._watch_state(noted.function)
         rerun, roots = Rerun(), [noted.function, *noted.args, *noted.kwargs.values()]
         with (
             on_the_side(self.context.adapter, self.collector, checks, roots) as side,
@@ -191,7 +193,24 @@ class NotedCalls(Recorder):
             except Exception as error:
                 rerun.problem = trace.classify(error).problem
                 rerun.cause_of_failure = side.explanation(error)
+            rerun.changes_state = has_changed_state()
         return rerun
+
+    def _watch_state(self, function: Function) -> Function:
+        """Return a test of whether the counters, buffers and so on of `function` have changed."""
+        before, after = (PythonState(self.state, self.spans.is_user_code) for _ in range(2))
+        before.add([function])
+        # A norm layer that updates its running statistics does not compute with them.
+        norms = [each for each in before.modules if "running_mean" in each._buffers]
+        statistics = {id(x) for each in norms for x in each._buffers.values()}
+        versions = [(x, self.engine.version(x)) for x in before.tensors if id(x) not in statistics]
+
+        def has_changed() -> bool:
+            after.add([function])
+            is_written = any(self.engine.version(each) != version for each, version in versions)
+            return is_written or bool(before.generators) or not before.holds_the_same_as(after)
+
+        return has_changed
 
     def _can_run_alone(self, noted: NotedCall) -> bool:
         """Sharded training frees the memory of its weights, and other ranks would have to join."""

@@ -145,8 +145,9 @@ class NonFiniteInside(Recorder):
             site.doubt = "it could not be run again"
         elif rerun.problem is not None or not is_complete:
             site.doubt = "run again eagerly, it did not get as far"
-        elif site.doubt:
-            site.doubt = f"run again eagerly, it gave finite values, but {site.doubt}"
+        elif site.doubt or rerun.changes_state:
+            reason = site.doubt or "it has a state, which the first call may have changed"
+            site.doubt = f"run again eagerly, it gave finite values, but {reason}"
         site.is_only_compiled_wrong = not site.doubt
 
     def _passes_of(self, rerun: Rerun | None) -> "_PassesOnTheSide":

@@ -160,6 +160,28 @@ def test_the_compiler_is_not_blamed_where_numbers_are_drawn():
     assert "only the compiled" not in "".join(finding.notes)
 
 
+@pytest.mark.parametrize("count", [0, torch.zeros(())], ids=["number", "tensor"])
+def test_the_compiler_is_not_blamed_where_the_first_call_has_changed_a_counter(count):
+    class Average(nn.Module):
+        def forward(self, x):
+            average = x / (self.count + 0)
+            self.count += 1
+            return average
+
+    model, x = Average(), torch.ones(2, requires_grad=True)
+    model.count = count
+    (finding,) = findings_of(lambda: torch.compile(model, backend="eager")(x).sum().backward())
+    assert "it has a state" in "".join(finding.notes)
+    assert "only the compiled" not in "".join(finding.notes)
+
+
+def test_running_statistics_do_not_excuse_the_compiler():
+    layer, x = nn.BatchNorm1d(4), torch.zeros(2, 4, requires_grad=True)
+    compiled = torch.compile(lambda x: norm(layer(x)), backend="eager")
+    (finding,) = findings_of(lambda: compiled(x).sum().backward())
+    assert "only the compiled" in "".join(finding.notes)
+
+
 def test_a_nan_from_outside_runs_nothing_again(reruns):
     def program():
         x = -torch.ones(8, 4).neg().sqrt()  # outside
