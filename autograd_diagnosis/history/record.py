@@ -46,7 +46,7 @@ class PassRecord:
     was_applied_by_hand: bool = False
     was_read: bool = False  # An op has read one of its gradients.
     was_clipped: bool = False  # The last op on its gradients wrote to them.
-    was_judged: bool = False  # The program took some number out of a tensor after the pass.
+    was_judged: bool = False  # The program then called `item()`, `bool()` or the like.
 
 
 @dataclass(eq=False, slots=True)

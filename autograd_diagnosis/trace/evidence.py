@@ -18,7 +18,7 @@ Explain = Callable[[int], Diagnosis | None]  # It is given the number of steps t
 
 @dataclass
 class Suspicion:
-    """The evidence for one cause."""
+    """The evidence for one cause. Causes are grouped by a scope, which is usually an optimizer."""
 
     steps: int = 0
     misses: int = 0  # The latest steps in a row that did not support it.

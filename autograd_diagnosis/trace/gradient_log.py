@@ -32,7 +32,7 @@ class _Applied:
 
     leaves: set[LeafRecord]
     time: int
-    has_met_a_pass: bool = False
+    has_met_a_pass: bool = False  # A backward pass has begun since the step.
 
 
 @dataclass

@@ -53,7 +53,7 @@ class FirstRun(RunPolicy):
             self.collector.unwatched[UNTRACED] = None
 
     def _stop_tracing(self) -> None:
-        """So few steps prove nothing, so what the checks have come to suspect is not reported."""
+        """A few steps are too little evidence to report, so they only make the test suspect."""
         was_tracing, self._is_tracing, self._may_trace = self._is_tracing, False, False
         if not was_tracing:
             return
@@ -65,7 +65,7 @@ class FirstRun(RunPolicy):
 
 
 class SuspectSteps(EvidenceCheck):
-    """Puts each check's question to each step's record."""
+    """Makes the test suspect where a check's `suspects` is true of several steps."""
 
     level = Level.STEPS
     patience = 2
@@ -77,21 +77,21 @@ class SuspectSteps(EvidenceCheck):
 
     def after_step(self, step: OptimizerEvent) -> None:
         self.refute(("idle", step.identity))
-        causes = {question: _unworded for question in self._questions if question(step.record)}
+        causes = {question: _no_finding for question in self._questions if question(step.record)}
         self.weigh(step.record.optimizer, causes)
 
     def gradients_cleared(self, clearing: Clearing) -> None:
         """An optimizer that never steps leaves no record."""
         if clearing.discarded_passes and clearing.optimizer is not None:
             identity = self.state.optimizers.find(clearing.optimizer)
-            self.weigh(("idle", identity), {"idle": _unworded})
+            self.weigh(("idle", identity), {"idle": _no_finding})
 
     def program_ended(self) -> None:
         self.collector.is_suspect |= self.supported_steps() >= MIN_STEPS
 
 
-def _unworded(steps: int) -> None:
-    return None
+def _no_finding(steps: int) -> None:
+    """The steps are only counted here. The second run words the finding."""
 
 
 class NonFiniteValues(Check):

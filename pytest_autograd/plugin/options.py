@@ -65,7 +65,7 @@ class Options:
     def read(cls, config: pytest.Config) -> "Options":
         given = {name: config.getoption(f"--autograd-{name}") for name in (*_FLAGS, *_WITH_VALUES)}
         is_asked_for = any(value is not None and value is not False for value in given.values())
-        # The light watch sees no writes, Functions or steps, and a rank cannot run a test again.
+        # These options need every op, and one rank cannot run a test again without the others.
         is_rank = rank_and_world_size()[0] is not None
         needs_full_trace = given["log-inplace"] or given["gradcheck"] or given["html"] or is_rank
         return cls(

@@ -150,7 +150,7 @@ class Results:
         return [first for first, *_ in by_cause(self.findings) if first.identity not in shown]
 
     def _fit_sections_to_terminal(self, colour: bool) -> None:
-        """Only now, so that no escape code gets into JUnit XML."""
+        """Colour the findings only at the end, so that no escape code gets into JUnit XML."""
         for report, findings in self._failures:
             sections = getattr(report.longrepr, "sections", [])
             for position, (title, _, separator) in enumerate(sections):

@@ -58,9 +58,7 @@ class ItemRunner(Runner):
         self.item = item
         self.write_log: WriteLog | None = None
         self.streams = RandomStreams()
-        self.random_state = (
-            self.streams.read() if is_first_run else None
-        )  # It is kept for a replay.
+        self.random_state = self.streams.read() if is_first_run else None  # For the replay.
         self.is_calling = False  # A report that is made now is a subtest's.
         self.is_excused = False  # The test is skipped, or is expected to fail.
         self.reported: list[Diagnosis] = []  # These are on a report already.
@@ -223,7 +221,7 @@ class RunTests:
         self._timeout = None if settings.func_only else settings
 
     def _phase(self) -> Generator[None]:
-        """Anew in each phase, inside pytest's wrappers: pytest 8 replaces the threads' hook."""
+        """Watch threads anew in each phase, as pytest 8 replaces `threading.excepthook` in each."""
         with self._run.watch_threads() if self._run else contextlib.nullcontext():
             yield
 
@@ -332,7 +330,7 @@ class RunTests:
             self._warn_once(item, collector.warnings.pop(0))
 
     def _warn_once(self, item: pytest.Item, message: str) -> None:
-        """Not through `warnings.warn`, which `-W error` would turn into the test's failure."""
+        """This avoids `warnings.warn`, which `-W error` would turn into the test's failure."""
         headline = message.partition("\n")[0]
         if headline not in self._warned:
             self._warned.add(headline)

@@ -1,1 +1,1 @@
-"""`no-gradient`: a held weight, or a term of the loss, gets no gradient or only zeros."""
+"""`no-gradient`: an optimizer's weight, or a term of the loss, gets no gradient or only zeros."""

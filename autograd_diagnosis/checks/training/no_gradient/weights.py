@@ -1,4 +1,4 @@
-"""Finds held weights that take part in the forward pass and never learn."""
+"""Finds the weights of an optimizer that take part in the forward pass and never learn."""
 
 import functools
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Obstacle:
 
 @dataclass
 class Suspect:
-    """A held weight that has had no gradient so far, or only zeros."""
+    """A weight of an optimizer that has had no gradient so far, or only zeros."""
 
     use: Use
     steps: int = 0
