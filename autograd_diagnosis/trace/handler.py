@@ -103,10 +103,7 @@ class EventHandler:
         """A pass has raised. The program may still catch the error."""
 
     def attribute_set(self, assignment: Assignment) -> None:
-        """An attribute of a module is about to be set."""
-
-    def mode_changed(self, assignment: Assignment) -> None:
-        """A module is about to go from training mode to eval mode, or back."""
+        """An attribute of a module is about to be set. `train()` and `eval()` set `training`."""
 
     def module_called(self, call: ModuleCall) -> None:
         """The program calls a module from outside any module."""

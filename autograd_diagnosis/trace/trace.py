@@ -293,11 +293,6 @@ class Trace:
         if self.state.extras.is_module(value) or self.state.extras.is_parameter(value):
             self.sites.modules.link(assignment.module, assignment.attribute, value)
         self.emit("attribute_set", assignment)
-        if (
-            assignment.attribute == "training"
-            and vars(assignment.module).get("training", value) != value
-        ):
-            self.emit("mode_changed", assignment)
 
     def _note_writes(self, call: Call) -> None:
         engine, state, op = self.engine, self.state, call.op

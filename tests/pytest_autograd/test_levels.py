@@ -18,7 +18,7 @@ from pytest_autograd.engines import pytest_autograd_engines
 from pytest_autograd.run.runner import adapter_of
 
 STEP_EVENTS = """
-    backward_started backward_finished attribute_set mode_changed module_called module_returned
+    backward_started backward_finished attribute_set module_called module_returned
     batch_fetched gradients_clipped scheduler_stepped gradients_cleared parameters_held before_step
     after_step step_skipped after_scaled_step
 """
@@ -179,7 +179,6 @@ def test_the_events_of_a_usual_loop(torch):
     assert counts == {
         "parameters_held": 1,
         "scheduler_stepped": 3,  # It takes its first step when it is made.
-        "mode_changed": 12,  # The model has three layers.
         **dict.fromkeys(["batch_fetched", "module_called", "module_returned"], 8),
         **dict.fromkeys(["backward_started", "backward_finished"], 8),
         **dict.fromkeys(["gradients_clipped", "before_step", "after_step"], 4),
