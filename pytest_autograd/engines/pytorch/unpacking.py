@@ -4,6 +4,7 @@ Unpacking checks the tensor's version and calls the program's unpack hook. So it
 the node is new and the version is right, and the hook is kept from being called.
 """
 
+import json
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from autograd_diagnosis.trace.engine import Node
+from autograd_diagnosis.trace.errors import Problem, classify
 from autograd_diagnosis.trace.tables import Reference
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.run.patches import Function, Patches
@@ -65,7 +67,7 @@ class Unpacker:
         try:
             with private.NoTorchFunction():
                 slots = [slot for each in attributes for slot in _unpack(node, each)]
-        except RuntimeError:  # The op has saved a tensor, and then written to it.
+        except RuntimeError:  # A backward pass inside the op has freed the node.
             return
         node.metadata[_KEY] = slots
 
@@ -100,6 +102,9 @@ def _unpack(node: Node, attribute: str) -> list[_Slot]:
     packed = _reading.packed = []
     try:
         value = private.unpacked(node, attribute)
+    except RuntimeError as error:
+        stand_in = _stand_in_for_overwritten(error)
+        return [_Slot(attribute, Reference(stand_in), False, stand_in)]
     finally:
         _reading.packed = None
     slots = []
@@ -109,6 +114,16 @@ def _unpack(node: Node, attribute: str) -> list[_Slot]:
             reference = Reference(tensor if alias is None else alias)
             slots.append(_Slot(attribute, reference, bool(packed), alias))
     return slots
+
+
+def _stand_in_for_overwritten(error: RuntimeError) -> torch.Tensor:
+    """The op has saved a tensor and then written to it. Its shape and version explain the error."""
+    found = classify(error)
+    if found.problem is not Problem.OVERWRITTEN:
+        raise error
+    stand_in = torch.zeros(()).expand(json.loads(found.details["shape"] or "[]"))
+    private.set_versions((stand_in,), (int(found.details["now"]),))
+    return stand_in
 
 
 def _intercepting(push: Function) -> Function:
