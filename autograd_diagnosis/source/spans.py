@@ -28,7 +28,8 @@ _DISPATCH = "handle_torch_function"  # The engine's op calls this to hand over t
 # These frames of an engine only pass a call on.
 _PLUMBING = {
     *("__call__", "_call_impl", "_wrapped_call_impl", "inner", _DISPATCH),
-    *("decorate_context", "_engine_run_backward", "_use_grad", "observed_step", "compile_wrapper"),
+    *("decorate_context", "_engine_run_backward", "_use_grad", "observed_step"),
+    *("compile_wrapper", "_fn"),  # The second is its name in PyTorch 2.7.
 }
 _DECORATORS = {"wrapper", "wrapped"}
 _MAX_READ_FILES = 64

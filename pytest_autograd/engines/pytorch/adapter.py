@@ -102,7 +102,7 @@ class TorchAdapter(Adapter):
         elif not self._mode.is_on():
             self._mode.__enter__()  # type: ignore[no-untyped-call]
         patches.callback(self._mode.leave)
-        patches.wrap((threading.Thread, "_bootstrap_inner"), self._in_mode)
+        patches.wrap(private.RUN_THREAD, self._in_mode)
         self._training.install_checkpoints(patches)
         if unpacker is not None:
             unpacker.install(patches, lambda said: self.trace.collector.unwatched.setdefault(said))

@@ -17,7 +17,7 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.compiled import CompiledOp
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.steps import Step
-from pytest_autograd.engines.pytorch import private, probes
+from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import STAND_IN_CODE, Function, Patches, caller, lifted
@@ -196,7 +196,6 @@ class Compiler:
 def _introduce_ourselves() -> None:
     with lifted():
         private.fill_compiler_tables()
-    probes.compiler()
     private.never_compile(STAND_IN_CODE)
     private.never_compile(_Outcome.__call__.__code__, nor_its_callees=False)
 

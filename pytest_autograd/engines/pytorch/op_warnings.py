@@ -15,6 +15,7 @@ from typing import Any
 from torch.overrides import handle_torch_function
 
 from autograd_diagnosis.source.user_code import is_our_machinery
+from pytest_autograd.engines.pytorch import private
 from pytest_autograd.run.patches import Function, Patches, caller
 
 _OUR_MODULES = re.compile(
@@ -24,7 +25,7 @@ FILTER: Any = ("always", None, Warning, _OUR_MODULES, 0)
 
 
 def install(patches: Patches) -> None:
-    patches.wrap((warnings, "_showwarnmsg"), _issuing_again)
+    patches.wrap(private.SHOW_WARNING, _issuing_again)
     patches.callback(_remove_filter)
 
 

@@ -7,6 +7,7 @@ Where a name is missing, a harmless stand-in takes its place and `LOST` says wha
 import contextlib
 import functools
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
@@ -141,6 +142,8 @@ register_script_builtin = _find(
 foreach_norm: Callable[[list[torch.Tensor]], Any] = getattr(
     torch, "_foreach_norm", lambda tensors: [each.norm() for each in tensors]
 )
+RUN_THREAD = _slot("Thread._bootstrap_inner", "tracing the ops of other threads", threading)
+SHOW_WARNING = _slot("_showwarnmsg", "filing an op's warning under your line", warnings)
 CALL_MODULE = _slot("nn.Module._call_impl", "seeing the calls of modules")
 # The end of this block is taken for the end of an optimizer's step.
 STEP_BLOCK = _slot("autograd.profiler.record_function.__enter__", "all checks of optimizers' steps")
@@ -181,7 +184,7 @@ GLOBAL_HOOKS = [
 ]
 # The compiler does not trace into these, so our patches of them can stay during a compiled call.
 SLOTS_THAT_THE_COMPILER_IGNORES = {
-    *(RUN_BACKWARD, FORMAT_STACK, (warnings, "_showwarnmsg"), (torch, "set_anomaly_enabled")),
+    *(RUN_BACKWARD, FORMAT_STACK, SHOW_WARNING, (torch, "set_anomaly_enabled")),
     *((torch, "is_anomaly_enabled"), (torch, "is_anomaly_check_nan_enabled")),
 }
 COMPILED_NODE = "CompiledFunctionBackward"
@@ -201,6 +204,44 @@ MODULE_ATTRIBUTES = dict.fromkeys(
 )
 SCALER_ATTRIBUTES = {"_scale": "the loss scale in the history of steps"}
 LOADER_ATTRIBUTES = dict.fromkeys(["_dataset", "_index_sampler"], _BATCHES)
+_FSDP = "following the parameters that FSDP shards"
+# By module: a class (or "" for the module), the names that its code must use, and the feature.
+NAMES_IN_CODE = {
+    "torch.nn.modules.module": ("Module", "BackwardHook", "naming a module's faulty hook"),
+    "torch.nn.parallel.distributed": (
+        "DistributedDataParallel",
+        "_broadcast_coalesced _comm_hooks",
+        "findings about DistributedDataParallel's buffers and gradients",
+    ),
+    "torch.utils.data.dataloader": (
+        "_MultiProcessingDataLoaderIter",
+        "_send_idx _in_order",
+        _BATCHES,
+    ),
+    "torch.optim.lr_scheduler": ("LRScheduler", "opt_ref", "seeing a compiled optimizer's steps"),
+    "torch._dynamo.eval_frame": (
+        "_TorchDynamoContext",
+        "_callback_from_stance _maybe_set_eval_frame fn",
+        _COMPILED,
+    ),
+    "torch._dynamo.compiled_autograd": (
+        "",
+        "compiled_autograd_enabled",
+        "standing aside under compiled autograd",
+    ),
+    "torch.distributed.fsdp._fully_shard._fsdp_param": (
+        "FSDPParam",
+        "_module_info _setattr_on_modules _unsharded_param unsharded_accumulated_grad",
+        _FSDP,
+    ),
+    "torch.distributed.fsdp._fully_shard._fsdp_param_group": (
+        "FSDPParamGroup",
+        "all_reduce_grads fsdp_params reduce_grads",
+        _FSDP,
+    ),
+    "torch.distributed.fsdp._flat_param": ("FlatParamHandle", "_get_unflat_views _params", _FSDP),
+    "torch.distributed.fsdp._runtime_utils": ("", "_post_backward_hook _sync_gradients", _FSDP),
+}
 
 
 def is_default_device(mode: object) -> bool:
@@ -226,10 +267,6 @@ def checkpoint_slot() -> Slot | None:
     feature = "findings about a write or a difference between a checkpoint's two runs"
     # From 2.14, the shorter name is only kept for other libraries.
     return _slot(f"{name}_impl" if hasattr(module, f"{name}_impl") else name, feature, module)
-
-
-def compiled_call_class() -> Any:
-    return _find("eval_frame._TorchDynamoContext", _COMPILED, root=sys.modules[COMPILER])
 
 
 def compile_decision() -> Slot | None:
@@ -443,7 +480,7 @@ COLLECTIVES = "torch.distributed._functional_collectives"
 
 
 def fsdp_slot(module: str, path: str) -> tuple[Any, str] | None:
-    return _slot(path, "following the parameters that FSDP shards", sys.modules[module])
+    return _slot(path, _FSDP, sys.modules[module])
 
 
 def fsdp_parameter(owner: Any) -> tuple[Any, str, torch.Tensor]:

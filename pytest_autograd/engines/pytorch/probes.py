@@ -1,7 +1,8 @@
 """Tries out what the adapter relies on, since a private name can exist and no longer be used.
 
 A probe of a patch makes a public call, and sees whether that arrives at the patched name. The call
-is stopped there, so a probe runs no backward pass and none of the program's hooks.
+is stopped there, so a probe runs no backward pass and none of the program's hooks. Where such a
+call would need a process group, workers or the compiler, PyTorch's code is searched for the name.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -27,6 +28,8 @@ class _Arrived(BaseException):
 
 def what_is_off() -> list[str]:
     """Return a sentence for each feature that this PyTorch does not allow."""
+    for module in filter(sys.modules.get, private.NAMES_IN_CODE):
+        _look_in_code(module)
     names: dict[str, list[str]] = {}
     for name, feature in private.LOST.items():
         names.setdefault(feature, []).append(name)
@@ -55,9 +58,6 @@ def at_start() -> None:
             _probe(private.PUSH_SAVED_HOOKS, type(hooks).__enter__, hooks)
         _probe_loaders()
         _probe_attributes(leaf, node)
-    # To reach these takes a process group, or runs the program's global module hooks.
-    _look_for_caller(private.MODULE_HOOKS, torch.nn.Module, "BackwardHook")
-    _look_for_caller(private.BUFFER_BROADCAST or None, torch.nn.parallel.DistributedDataParallel)
 
 
 @functools.cache
@@ -68,11 +68,6 @@ def checkpoint_slot() -> Slot | None:
     with _isolated():
         _probe(slot, checkpoint, int, use_reentrant=False)
     return slot
-
-
-def compiler() -> None:
-    for slot in (private.compile_decision(), private.frame_evaluation()):
-        _look_for_caller(slot, private.compiled_call_class())
 
 
 @functools.cache
@@ -127,19 +122,23 @@ def _probe(slot: Slot | None, call: Function, /, *args: Any, **kwargs: Any) -> N
     private.note_bypassed(slot)
 
 
-def _look_for_caller(slot: Slot | None, owner: type | None, name: str = "") -> None:
-    """Note the patch at `slot` as lost, unless a method of `owner` uses its name."""
+@functools.cache
+def _look_in_code(module: str) -> None:
+    """Note each of `private.NAMES_IN_CODE` as lost that no function of its owner uses."""
+    owner_name, names, feature = private.NAMES_IN_CODE[module]
+    owner = getattr(sys.modules[module], owner_name, object) if owner_name else sys.modules[module]
+    functions = map(inspect.unwrap, filter(inspect.isfunction, list(vars(owner).values())))
+    used = {name for each in functions for name in _names_in(getattr(each, "__code__", None))}
+    for name in names.split():
+        if name not in used:
+            private.LOST[f"{name} in {module}"] = feature
 
-    def uses(code: object) -> bool:
-        return isinstance(code, CodeType) and (
-            name in code.co_names or any(map(uses, code.co_consts))
-        )
 
-    if slot is not None and owner is not None:
-        name = name or slot[1]
-        methods: Iterator[Callable[..., Any]] = filter(inspect.isfunction, vars(owner).values())
-        if not any(uses(inspect.unwrap(each).__code__) for each in methods):
-            private.note_bypassed(slot)
+def _names_in(code: object) -> Iterator[str]:
+    if isinstance(code, CodeType):
+        yield from (*code.co_names, *code.co_freevars)
+        for constant in code.co_consts:
+            yield from _names_in(constant)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import gc
+import importlib
 import inspect
 import os
 import sys
@@ -39,7 +40,16 @@ def causes_of(program):
 def test_no_feature_is_off():
     with watch():
         torch.compile(torch.sin, backend="eager")(torch.ones(1))
+    for module in private.NAMES_IN_CODE:
+        importlib.import_module(module)
     assert probes.what_is_off() == []
+
+
+def test_a_name_that_pytorchs_code_no_longer_uses_is_reported(monkeypatch):
+    monkeypatch.setattr(private, "LOST", {})
+    monkeypatch.setitem(private.NAMES_IN_CODE, "torch.nn", ("Linear", "weight gain", "gains"))
+    (sentence,) = probes.what_is_off()
+    assert sentence.endswith("lacks or bypasses gain in torch.nn. This is off: gains")
 
 
 def test_a_name_that_exists_but_is_bypassed_is_reported(monkeypatch):
