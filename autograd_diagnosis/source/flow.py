@@ -78,6 +78,22 @@ def fate(location: Location, pure_calls: Container[ast.AST | None]) -> tuple[Fat
     return result, location if last is statement else location.of(last)
 
 
+def has_an_optional_use(location: Location) -> bool:
+    """Say whether what the statement at `location` sets is printed, or is read in a branch."""
+    statement, names = location.statement, _names_around(location)
+    if not isinstance(statement, ast.Assign) or names is None:
+        return False
+    variables = {name for target in statement.targets for name in variables_in(target)}
+    return any(
+        (isinstance(node, ast.If | ast.IfExp) and node not in location.enclosing())
+        or isinstance(node, ast.JoinedStr)
+        or (isinstance(node, ast.Call) and last_name(node.func) in _OUTPUTS)
+        for name in variables
+        for read in names.reads_after(statement, name)
+        for node in names.path_to(read)
+    )
+
+
 def assigned_variable(location: Location) -> str:
     """Return the variable that the statement at `location` sets or adds to, or ""."""
     match location.statement:

@@ -85,6 +85,25 @@ def test_two_sources_have_their_own_batch_sizes():
     accumulate(lambda step: [16, 4], lambda out, y, _: F.cross_entropy(out, y) / 2)
 
 
+def test_two_sources_end_an_epoch_with_a_short_batch():
+    """clean"""
+    accumulate(
+        lambda s: [9 if s % 3 == 2 else 16, 4], lambda o, y, _: F.cross_entropy(o, y) / 2, 12
+    )
+
+
+def test_penalty_has_a_pass_of_its_own_now_and_then():
+    """clean"""
+    model = linear()
+
+    def loss_of(step):
+        if step % 4 == 0:
+            (0.5 * model.weight.square().sum()).backward()
+        return 0.5 * model(data()[0]).square().mean()
+
+    fit(model, loss_of, steps=12)
+
+
 def test_episodes_are_weighted_by_their_returns():
     """clean"""
 
@@ -174,6 +193,22 @@ def test_term_is_switched_on_late():
         return task + size if step > 6 else task
 
     fit_outputs(loss_of, steps=9)
+
+
+def test_run_ends_within_the_warm_up():
+    """clean"""
+
+    def losses(out, y):
+        return F.cross_entropy(out, y), 0.1 * out.square().mean(), 0.5 * out.abs().mean()
+
+    def loss_of(out, y, step):
+        loss, size, spread = losses(out, y)
+        print(f"{spread:.2f}")
+        if step > 1000:
+            loss = loss + size
+        return loss
+
+    fit_outputs(loss_of)
 
 
 def test_terms_are_switched_off_by_their_weights():

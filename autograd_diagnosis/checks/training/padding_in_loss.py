@@ -82,8 +82,9 @@ class PaddingInLoss(EvidenceCheck):
 
     def after_op(self, call: Call) -> None:
         if call.op.plain in ATTENTION_OPS or call.op.plain == "embedding":
-            self._has_masks = True
-            if self._is_looking and self.state.thread.backward is None:
+            is_training = self.collector.has_optimizer and self.engine.is_grad_enabled()
+            self._has_masks |= is_training
+            if is_training and self._is_looking and self.state.thread.backward is None:
                 hidden = self._hidden_by(call)
                 if hidden is not None and hidden.shape[0] > 1 and hidden.shape[1] > 2:
                     self._paddings.append(Padding(call.site, hidden))
@@ -142,9 +143,11 @@ class PaddingInLoss(EvidenceCheck):
             return
         space = self.state.workspace([gradient, comparison.targets])
         targets, has_gradient = space.values(comparison.targets), space.values(gradient) != 0
-        if has_gradient.ndim == targets.ndim + 1:
+        if comparison.origin.site.op == "gather":
+            has_gradient = has_gradient.any(-1)[..., None]
+        elif comparison.origin.site.op in CLASS_LOSSES and has_gradient.ndim > targets.ndim:
             has_gradient = has_gradient.any(1)  # That is the axis of the classes.
-        if has_gradient.shape[:-1] != targets.shape[:-1]:
+        if tuple(has_gradient.shape) != tuple(targets.shape):
             return
         for padding in comparison.paddings:
             if getattr(padding.hidden, "device", None) != getattr(targets, "device", None):

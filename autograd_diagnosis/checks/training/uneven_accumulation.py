@@ -26,7 +26,7 @@ class _Tally:
     first_counts: list[int]
     steps: int = 0
     uneven_steps: int = 0
-    counts_vary: bool = False  # From step to step.
+    repeats: int = 0  # The later steps that had the first one's counts.
 
 
 class UnevenCounts(EvidenceCheck):
@@ -41,19 +41,21 @@ class UnevenCounts(EvidenceCheck):
         self._tallies: dict[TermOrigin, _Tally] = {}
 
     def before_step(self, step: OptimizerEvent) -> None:
-        for origin, terms in _accumulated_terms(step.record).items():
-            counts = [each.count for each in terms]
-            tally = self._tallies.setdefault(origin, _Tally(counts))
-            is_uneven = max(counts) >= _UNEVEN * min(counts) and _have_equal_shares(terms)
-            tally.steps += 1
-            tally.uneven_steps += is_uneven
-            tally.counts_vary |= counts != tally.first_counts
-            # An epoch's short last batch makes at most every other step uneven.
-            if tally.uneven_steps < 0.6 * tally.steps:
-                self.refute(origin)
-            # Passes of fixed, different sizes are different sources of data, weighted on purpose.
-            elif is_uneven and (tally.counts_vary or _is_split_with_a_rest(counts)):
-                self.weigh(origin, {"counts": functools.partial(self._explain, step, terms, tally)})
+        if not (terms := _accumulated_term(step.record)):
+            return
+        origin, counts = terms[0].origin, [each.count for each in terms]
+        tally = self._tallies.setdefault(origin, _Tally(counts))
+        is_uneven = max(counts) >= _UNEVEN * min(counts) and _have_equal_shares(terms)
+        tally.repeats += tally.steps > 0 and counts == tally.first_counts
+        tally.steps += 1
+        tally.uneven_steps += is_uneven
+        # Passes of fixed, different sizes are different sources of data, weighted on purpose.
+        is_one_source = tally.repeats < 0.4 * (tally.steps - 1) or _is_split_with_a_rest(counts)
+        # An epoch's short last batch makes at most every other step uneven.
+        if tally.uneven_steps < 0.6 * tally.steps or (is_uneven and not is_one_source):
+            self.refute(origin)
+        elif is_uneven:
+            self.weigh(origin, {"counts": functools.partial(self._explain, step, terms, tally)})
 
     def _explain(
         self, step: OptimizerEvent, terms: list[TermRecord], tally: _Tally, _: int
@@ -106,11 +108,11 @@ class UnevenWindows(EvidenceCheck):
         windows.latest.append(len(passes))
         if len(passes) == 1 and not windows.divisor:
             return
-        weights = [term.weight for term in passes[0].terms]
-        if len(passes) > windows.divisor and _has_weight(weights, 1 / len(passes)):
+        terms = _accumulated_term(step.record, least_passes=1)
+        if len(passes) > windows.divisor and _have_weight(terms, 1 / len(passes)):
             windows.divisor = len(passes)
-        elif len(passes) < windows.divisor and weights:
-            windows.is_fixed = _has_weight(weights, 1 / windows.divisor)
+        elif len(passes) < windows.divisor and terms:
+            windows.is_fixed = _have_weight(terms, 1 / windows.divisor)
         if len(windows.latest) < 2 or max(len(passes), windows.latest[-2]) >= windows.divisor:
             return
         if windows.is_fixed is None:
@@ -133,16 +135,14 @@ class UnevenWindows(EvidenceCheck):
         )
 
 
-def _accumulated_terms(record: StepRecord) -> dict[TermOrigin, list[TermRecord]]:
-    """Return the terms that each pass of the step has once, if all train the same weights."""
+def _accumulated_term(record: StepRecord, least_passes: int = 2) -> list[TermRecord]:
+    """Return the largest term from each pass, if all have it once and train the same weights."""
     passes = record.passes
-    if len(passes) < 2 or len({each.leaves_hash for each in passes}) > 1:
-        return {}
-    found = defaultdict(list)
-    for each in passes:
-        for term in each.terms:
-            found[term.origin].append(term)
-    return {origin: terms for origin, terms in found.items() if len(terms) == len(passes)}
+    if len(passes) < least_passes or len({each.leaves_hash for each in passes}) > 1:
+        return []
+    largest = max(passes[0].terms, key=lambda term: abs(term.weight * term.value), default=None)
+    found = [[x for x in each.terms if largest and x.origin is largest.origin] for each in passes]
+    return [each[0] for each in found] if all(len(each) == 1 for each in found) else []
 
 
 def _have_equal_shares(terms: list[TermRecord]) -> bool:
@@ -155,5 +155,7 @@ def _is_split_with_a_rest(counts: list[int]) -> bool:
     return len(counts) > 2 and len(set(counts[:-1])) == 1 and counts[-1] < counts[0]
 
 
-def _has_weight(weights: list[float], wanted: float) -> bool:
-    return any(math.isclose(each, wanted, rel_tol=_TOLERANCE / 4) for each in weights)
+def _have_weight(terms: list[TermRecord], wanted: float) -> bool:
+    return bool(terms) and all(
+        math.isclose(x.weight, wanted, rel_tol=_TOLERANCE / 4) for x in terms
+    )

@@ -13,7 +13,12 @@ from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.loss_terms import LossTerms, Part, parts_behind
 from autograd_diagnosis.recorders.uses import Uses
-from autograd_diagnosis.source.flow import assigned_variable, is_only_looked_at, overwrites
+from autograd_diagnosis.source.flow import (
+    assigned_variable,
+    has_an_optional_use,
+    is_only_looked_at,
+    overwrites,
+)
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.events import Call, OptimizerEvent
@@ -59,7 +64,7 @@ class UnusedLoss(EvidenceCheck):
         self._weights = context.check(WeightsWithoutGradient)
         self._whole_numbers: WeakTable[bool] = WeakTable()  # Tensors made from a Python int.
         self._has_had_weight: set[TermOrigin] = set()
-        self._lost_unread: dict[Hashable, Waste | None] = {}
+        self._verdicts: dict[Hashable, Waste | None] = {}
         self._suspects: dict[TermOrigin, Waste] = {}
 
     def wants(self, op: Op) -> bool:
@@ -128,29 +133,39 @@ class UnusedLoss(EvidenceCheck):
         lost = [each.origin for each in terms if each.count is not None and not each.was_reached]
         if not lost or lost[0] is None:
             return {}
-        waste = None if end.was_read else self._overwritten_or_dropped(end, parts)
         is_weighted = any(map(_is_weighting, summands))
         is_added = any(op_named(x.site.op).plain == "add" and len(x.sources) > 1 for x in summands)
-        if waste is None and (is_added or is_weighted) and any(x.was_reached for x in summands):
-            help = "call backward on this sum, or leave the term out of it"
-            waste = Waste(How.SUMMED, end.site, "backward never gets this sum", help)
-        is_unread = not (lost[0].was_read or lost[0].was_reached)
-        if waste is None and is_weighted and is_unread:
-            if is_only_looked_at(self.spans.locate(end.site)):
-                return {}
-            waste = Waste(How.WEIGHTED, end.site, "nothing uses this value", _ADD_IT)
-        return {} if waste is None or self.spans.library_spans(end.site) else {lost[0]: waste}
+        is_summed = (is_added or is_weighted) and any(each.was_reached for each in summands)
+        is_forgotten = is_weighted and not (lost[0].was_read or lost[0].was_reached)
+        if end.was_read and not is_summed:
+            return {}
+        key = self._terms.origin_of(end.site), end.was_read, is_summed, is_forgotten
+        if key not in self._verdicts:
+            waste = None if end.was_read else self._lost_unread(end, parts, is_added or is_weighted)
+            if waste is None and (end.was_read or not self._may_be_used(end.site)):
+                if is_summed:
+                    help = "call backward on this sum, or leave the term out of it"
+                    waste = Waste(How.SUMMED, end.site, "backward never gets this sum", help)
+                elif is_forgotten:
+                    waste = Waste(How.WEIGHTED, end.site, "nothing uses this value", _ADD_IT)
+            self._verdicts[key] = None if self.spans.library_spans(end.site) else waste
+        waste = self._verdicts[key]
+        return {} if waste is None else {lost[0]: waste}
 
-    def _overwritten_or_dropped(self, end: Part, parts: list[Part]) -> Waste | None:
-        """Printing a tensor is no op, so only the source shows that nothing looks at a value."""
-        key = end.site.key
-        if key not in self._lost_unread:
-            later = (each for each in parts[parts.index(end) :] if each.was_reached)
-            waste = next(filter(None, (self._overwritten(end, each) for each in later)), None)
-            if waste is None and (dropped := self._uses.dropped_result(end.site)):
-                waste = Waste(How.DROPPED, dropped[0], "nothing reads this", _ADD_IT, dropped[1])
-            self._lost_unread[key] = waste
-        return self._lost_unread[key]
+    def _may_be_used(self, site: Site) -> bool:
+        """Only the source shows a `print`, or a branch that this run has not taken."""
+        location = self._assignment(site)
+        return location is None or is_only_looked_at(location) or has_an_optional_use(location)
+
+    def _lost_unread(self, end: Part, parts: list[Part], is_meant_as_term: bool) -> Waste | None:
+        later = (each for each in parts[parts.index(end) :] if each.was_reached)
+        if waste := next(filter(None, (self._overwritten(end, each) for each in later)), None):
+            return waste
+        dropped = self._uses.dropped_result(end.site)
+        # A program may call a model only for its side effects, and ignore the loss.
+        if dropped is None or not (is_meant_as_term or assigned_variable(dropped[1])):
+            return None
+        return Waste(How.DROPPED, dropped[0], "nothing reads this", _ADD_IT, dropped[1])
 
     def _overwritten(self, end: Part, later: Part) -> Waste | None:
         first, second = self._assignment(end.site), self._assignment(later.site)

@@ -12,7 +12,7 @@ from autograd_diagnosis.recorders.attention import ATTENTION_OPS, is_causal
 from autograd_diagnosis.recorders.loss_terms import CLASS_LOSSES, LossTerms, ignore_index
 from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Call, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.step_recorder import StepRecorder
@@ -54,7 +54,8 @@ class UnshiftedTargets(EvidenceCheck):
     def after_op(self, call: Call) -> None:
         name = call.op.plain
         if name == "embedding" and self.engine.storage(tokens := call.operands[0]) is not None:
-            if tokens.ndim == 2 and self.engine.is_grad_enabled():
+            is_training = self.collector.has_optimizer and self.engine.is_grad_enabled()
+            if is_training and tokens.ndim == 2 and not tokens.is_floating_point():
                 self._tokens.append(tokens)
                 if self._suspects:
                     self._aligned.put(call.results[0], tuple(tokens.shape))
@@ -62,6 +63,10 @@ class UnshiftedTargets(EvidenceCheck):
             self._compare(call)
         elif self._suspects:
             self._follow(call)
+
+    def backward_finished(self, backward: Backward) -> None:
+        if backward.record is not None:
+            self._tokens.clear()
 
     def before_step(self, step: OptimizerEvent) -> None:
         matches, self._matches = self._matches, {}
@@ -78,7 +83,6 @@ class UnshiftedTargets(EvidenceCheck):
                 self._in_order.add(origin)
                 self._suspects.discard(origin)
                 self.refute(origin)
-        self._tokens.clear()
         self._losses, self._is_causal = 0, False
 
     def _compare(self, call: Call) -> None:
