@@ -83,6 +83,29 @@ class OutsiderRecord:
 
 
 @dataclass(eq=False, slots=True)
+class ClipRecord:
+    """One call that clips gradients, by norm or by value."""
+
+    site: Site
+    limit: float
+    is_by_norm: bool
+    total_norm: float | None = None  # That from before a clip by norm.
+    was_active: bool | None = None  # It has scaled the gradients down. None for a clip by value.
+
+
+@dataclass(frozen=True, slots=True)
+class ModeRecord:
+    """The modes of the model that a step trains."""
+
+    modules: int = 0  # Those with a weight of their own that gets gradients.
+    modules_in_eval: int = 0
+    dropout_layers: int = 0  # Those with a probability above 0.
+    dropout_layers_in_eval: int = 0
+    norm_layers: int = 0  # Those that keep running statistics.
+    norm_layers_in_eval: int = 0
+
+
+@dataclass(eq=False, slots=True)
 class StepRecord:
     """What led up to one step, and what it did.
 
@@ -102,6 +125,10 @@ class StepRecord:
     passes: list[PassRecord] = field(default_factory=list)  # Those that this step applies.
     discarded_passes: list[PassRecord] = field(default_factory=list)
     unreached_terms: list[TermOrigin] = field(default_factory=list)  # Made since the last step.
+    clips: list[ClipRecord] = field(default_factory=list)  # Of its weights, since its last step.
+    # By its class's name, how often each scheduler has stepped since this optimizer's last step.
+    scheduler_steps: dict[str, int] = field(default_factory=dict)
+    modes: ModeRecord = ModeRecord()
 
     @property
     def rate(self) -> float | None:

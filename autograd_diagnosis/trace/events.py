@@ -199,6 +199,7 @@ class SchedulerEvent(Event):
     sites: SiteRecorder
     frame: FrameType | None
     scheduler: Any
+    is_initial: bool = False  # This is the step that a scheduler takes when it is made.
     name = "step"
 
 

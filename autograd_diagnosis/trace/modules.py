@@ -16,6 +16,11 @@ class ModuleTree:
         self._holders: WeakTable[list[tuple[weakref.ref[Any], str]]] = WeakTable()
         self._searched: WeakTable[bool] = WeakTable()
 
+    @property
+    def size(self) -> int:
+        """How many members have a known holder."""
+        return len(self._holders)
+
     def link(self, holder: Any, name: str, member: Any) -> None:
         holders = [each for each in self._holders.find(member) or () if each[0]() is not None]
         if not any(reference() is holder for reference, _ in holders):

@@ -4,7 +4,7 @@ All numbers of a step are read together, so that a healthy step waits for its de
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from autograd_diagnosis.history.clues import Jump
-from autograd_diagnosis.history.record import PassRecord, StepRecord, WeightRecord
+from autograd_diagnosis.history.record import ClipRecord, PassRecord, StepRecord, WeightRecord
 from autograd_diagnosis.history.timeline import Timeline
 from autograd_diagnosis.trace import movement
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Clipping, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Clipping, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.gradient_log import MAX_PASSES, GradientLog
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.modes import Modes
 from autograd_diagnosis.trace.names import UniqueNames
 from autograd_diagnosis.trace.outliers import outlier_of_step
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
@@ -27,10 +28,10 @@ from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 
 @dataclass
 class _Clip:
-    """One call that has scaled gradients down to a norm."""
+    """One call that has clipped gradients."""
 
-    max_norm: float
-    total_norm: Tensor
+    record: ClipRecord
+    total_norm: Tensor | None
     time: int
     factor: float = 1.0
 
@@ -55,6 +56,8 @@ class StepRecorder(Recorder):
         super().__init__(context)
         self.names = UniqueNames(self.state, self.spans)
         self._log = context.check(GradientLog)
+        self._modes = context.check(Modes)
+        self._scheduler_steps: WeakTable[Counter[str]] = WeakTable()  # By optimizer.
         self._weights: WeakTable[_Weight] = WeakTable()
         self._clips: dict[LeafRecord, _Clip] = {}
         self._unread_losses: list[tuple[PassRecord, Tensor]] = []
@@ -102,15 +105,30 @@ class StepRecorder(Recorder):
         del self._unread_losses[:-MAX_PASSES]
 
     def gradients_clipped(self, clipping: Clipping) -> None:
-        if clipping.total_norm is not None and self._can_read(clipping.total_norm):
-            clip = _Clip(float(clipping.limit), self.engine.copy(clipping.total_norm), now())
-            leaves = filter(None, map(self.state.leaves.find, clipping.parameters))
+        total = clipping.total_norm
+        record = ClipRecord(clipping.site, float(clipping.limit), is_by_norm=total is not None)
+        is_readable = total is not None and self._can_read(total)
+        clip = _Clip(record, self.engine.copy(total) if is_readable else None, now())
+        leaves = filter(None, map(self.state.leaves.find, clipping.parameters))
+        if record.limit != math.inf:  # Such a call only reads the norm.
             self._clips.update(dict.fromkeys(leaves, clip))
+
+    def scheduler_stepped(self, event: SchedulerEvent) -> None:
+        optimizer = getattr(event.scheduler, "optimizer", None)
+        if optimizer is not None and not event.is_initial:
+            counts = self._scheduler_steps.find(optimizer)
+            counts = counts or self._scheduler_steps.put(optimizer, Counter())
+            counts[type(event.scheduler).__name__] += 1
 
     def before_step(self, step: OptimizerEvent) -> None:
         record = step.record
         self._measure(step)
         self._note_learning(step)
+        record.modes = self._modes.read(step)
+        for optimizer, counts in self._scheduler_steps.pairs():
+            if share_rates(optimizer, step.optimizer):
+                record.scheduler_steps.update(counts)
+                self._scheduler_steps.discard(optimizer)
         watched = [
             (weight, self._weights[id(weight.tensor)].value.values)
             for weight in record.weights
@@ -154,7 +172,9 @@ class StepRecorder(Recorder):
         measured, (record.loss_scale, *numbers) = self._read(gradients, scalars)
         record.rates, numbers = numbers[: len(groups)], numbers[len(groups) :]
         for clip, total in zip(clips, numbers, strict=False):
-            clip.factor = 1.0 if total is None else min(clip.max_norm / (total + 1e-6), 1.0)
+            if total is not None:
+                clip.factor = min(clip.record.limit / (total + 1e-6), 1.0)
+                clip.record.total_norm, clip.record.was_active = total, clip.factor < 1
         self._note_losses(numbers[len(clips) :])
         record.loss = self._loss
 
@@ -194,6 +214,8 @@ class StepRecorder(Recorder):
             weight = weight or self._weights.put(tensor, _Weight(self.names.of(tensor)))
             unclipped = norm
             clip = self._clips.pop(leaf, None)
+            if clip and clip.record not in record.clips:
+                record.clips.append(clip.record)
             if norm and clip and clip.factor > 0 and clip.time > leaf.last_backward_with_gradient:
                 unclipped = norm / clip.factor
             got_gradient = leaf.last_backward_with_gradient > stepped_at
@@ -249,6 +271,12 @@ class StepRecorder(Recorder):
             )
             self.collector.clues.jumps.append(Jump(record.number, outlier))
         self._last_two_steps_at.append(now())
+
+
+def share_rates(first: Any, second: Any) -> bool:
+    """Say whether two optimizers are the same, or one is a wrapper with the other's groups."""
+    pairs = zip(first.param_groups, second.param_groups, strict=False)
+    return any(one is other for one, other in pairs)
 
 
 def _rate_of(group: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """The one state machine for optimizer steps, their closures and loss scalers, at every level."""
 
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from autograd_diagnosis.history.record import StepRecord
+from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.actors import Actor, acts_as
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, Clipping, OptimizerEvent, SchedulerEvent
@@ -60,7 +62,9 @@ class Optimizers:
             result = run()
         finally:
             thread.is_in_scheduler = False
-        event = SchedulerEvent(trace.sites, sys._getframe(1), scheduler)
+        callers = itertools.islice(live_frames(sys._getframe(1)), 8)
+        is_initial = any(each.f_code.co_name == "_initial_step" for each in callers)
+        event = SchedulerEvent(trace.sites, sys._getframe(1), scheduler, is_initial)
         trace.guarded(trace.emit, "scheduler_stepped", event)
         return result
 
