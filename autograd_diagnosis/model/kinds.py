@@ -50,6 +50,10 @@ class Kind(StrEnum):
     UNUSED_LOSS = "unused-loss", _WARNING, "A term of the loss is computed, but trains nothing."
     LOSS_INPUT = "loss-input", _WARNING, "A loss function gets other values than it expects."
     PADDING_IN_LOSS = "padding-in-loss", _WARNING, "The loss counts positions that are padding."
+    WRONG_MODE = "wrong-mode", _WARNING, "Training runs in eval mode, or evaluation does not."
+    INEFFECTIVE_CLIP = "ineffective-clip", _WARNING, "A clip misses the gradients of the step."
+    WRONG_SCHEDULE = "wrong-schedule", _WARNING, "The learning rate does not follow its schedule."
+    REPEATED_BATCH = "repeated-batch", _WARNING, "Steps train on one sample or one batch."
     # fmt: on
 
     severity: Severity  # the worst that a finding of this kind can have
