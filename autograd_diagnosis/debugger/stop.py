@@ -26,4 +26,5 @@ class Diagnosis:
     values: dict[str, Any] = field(default_factory=dict)
     raised: TracebackType | None = None  # The real frames of a custom backward or a hook.
     is_fallback: bool = False  # Any other for the same cause or error takes its place.
+    is_asserted: bool = False  # An assertion has failed, so this is an error whatever its kind.
     is_shown_by_another_rank: bool = False

@@ -56,7 +56,7 @@ class Kind(StrEnum):
     REPEATED_BATCH = "repeated-batch", _WARNING, "Steps train on one sample or one batch."
     # fmt: on
 
-    severity: Severity  # the worst that a finding of this kind can have
+    severity: Severity  # The worst that a finding of this kind has, unless an assertion fails.
     summary: str
 
     def __new__(cls, name: str, severity: Severity = _ERROR, summary: str = "") -> "Kind":

@@ -113,7 +113,7 @@ class Collector:
         if diagnosis is None:
             return
         finding = diagnosis.finding
-        if finding.kind.severity is Severity.WARNING:
+        if finding.kind.severity is Severity.WARNING and not diagnosis.is_asserted:
             finding = replace(finding, severity=Severity.WARNING)
         earlier = self._by_cause.get(finding.identity)
         if earlier is not None and _rank(earlier.finding, earlier) >= _rank(finding, diagnosis):
