@@ -37,6 +37,10 @@ def closing_line(
     return f"{found} in {watched}{f', {processes} processes' if processes > 1 else ''}"
 
 
+def withdrawal(finding: Finding, root: Path) -> str:
+    return f"the warning about {text.place(finding.cause, root)} no longer holds, and is withdrawn"
+
+
 def replay_words(watched: int, traced: int) -> str:
     """Return the end of the closing line under `--autograd-replay`."""
     tests = _count(watched, "test")

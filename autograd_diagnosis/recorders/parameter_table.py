@@ -64,6 +64,10 @@ class ParameterTable(Recorder):
                 continue  # Nothing is known of its later values.
             tracked.row.change = self._change(tracked.first, tracked.latest)
 
+    def cell_started(self) -> None:
+        self._by_name.clear()
+        self._by_tensor.clear()
+
     def _row_of(self, tensor: Tensor) -> Parameter | None:
         """A new weight brings the rest of its model, so that the table has the model's order."""
         if id(tensor) not in self._by_tensor and len(self._by_name) < MAX_PARAMETERS:

@@ -1,8 +1,9 @@
 """Paths as reports and messages show them."""
 
 import os
-import sys
 from pathlib import Path
+
+from autograd_diagnosis.source.cells import cell_name
 
 
 def relative_path(path: str, root: Path) -> str:
@@ -15,11 +16,3 @@ def relative_path(path: str, root: Path) -> str:
         if Path(form(path)).is_relative_to(form(root)):
             return Path(form(path)).relative_to(form(root)).as_posix()
     return path
-
-
-def cell_name(path: str) -> str:
-    """Return a name such as "Cell In[4]" for the made-up file of a notebook's cell, or ""."""
-    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    compiler = getattr(get_shell and get_shell(), "compile", None)
-    format_name = getattr(compiler, "format_code_name", None)
-    return " ".join((format_name and format_name(path)) or ())

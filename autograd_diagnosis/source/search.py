@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from types import FrameType, ModuleType
 
+from autograd_diagnosis.source.cells import origin_of
 from autograd_diagnosis.source.spans import Location, whole_file
 
 
@@ -29,11 +30,11 @@ def statements_in(
     a running one calls, then all others. Only the first group that is not empty is returned.
     """
     codes = [frame.f_code for frame in frames]
-    running = {(code.co_filename, code.co_name) for code in codes}
+    running = {(origin_of(code).file, code.co_name) for code in codes}
     nearby = {name for code in codes for name in code.co_names}
     nearby |= {kind.__name__ for kind in owner.__mro__} if owner else set()
     groups: dict[int, list[Location]] = {}
-    for file in dict.fromkeys([*(code.co_filename for code in codes), *files]):
+    for file in dict.fromkeys([*(origin_of(code).file for code in codes), *files]):
         if not any(word in line for line in linecache.getlines(file)):
             continue
         whole = whole_file(file)

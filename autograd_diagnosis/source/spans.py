@@ -12,6 +12,7 @@ from typing import Any
 
 from autograd_diagnosis.model.finding import Frame, Role, Span
 from autograd_diagnosis.source import syntax
+from autograd_diagnosis.source.cells import origin_of
 from autograd_diagnosis.source.edits import was_edited
 from autograd_diagnosis.source.names import variables_in
 from autograd_diagnosis.source.paths import relative_path
@@ -193,9 +194,10 @@ def positions(code: CodeType, offset: int) -> tuple[int, int, int | None, int | 
 
 def locate(code: CodeType, offset: int) -> Location:
     """An `offset` of -1 stands for the function's first line."""
-    file = code.co_filename
+    file, lines_above = origin_of(code)
     path = file if file.startswith("<") else os.path.abspath(file)
     line, end_line, column, end_column = positions(code, offset)
+    line, end_line = line + lines_above, end_line + lines_above
     lines = _source_lines(file)
     if offset < 0:
         line = end_line = _definition_line(code, lines)
@@ -230,7 +232,7 @@ def _source_lines(file: str) -> _Lines:
 
 def _definition_line(code: CodeType, lines: tuple[str, ...]) -> int:
     """`co_firstlineno` is that of the first decorator."""
-    first = code.co_firstlineno
+    first = code.co_firstlineno + origin_of(code).lines_above
     if code.co_name.isidentifier():
         for number, text in enumerate(lines[first - 1 :], first):
             if f"def {code.co_name}" in text:

@@ -6,10 +6,11 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from autograd_diagnosis.model.errors import traceback_entries
+from autograd_diagnosis.source.cells import origin_of
 from autograd_diagnosis.source.flow import flows_into
 from autograd_diagnosis.source.names import last_name, variables_in
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.source.spans import Location, Spans, locate, positions
+from autograd_diagnosis.source.spans import Location, Spans, locate
 
 
 class Statement(NamedTuple):
@@ -43,8 +44,8 @@ class FailingStatements:
         """Whether one of the statements made the call at `site`."""
         frames = self._spans.user_frames(site)
         return any(
-            code.co_filename == statement.frame.f_code.co_filename
-            and positions(code, offset)[0] in statement.lines
+            origin_of(code).file == origin_of(statement.frame.f_code).file
+            and locate(code, offset).start[0] in statement.lines
             for code, offset in (frames if also_through_helpers else frames[:1])
             for statement in self.statements
         )

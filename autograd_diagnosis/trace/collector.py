@@ -95,6 +95,7 @@ class Collector:
         self.failed_nodes: dict[int, Site] = {}  # Replay keeps these, by the error's id.
         self.last_explained: Diagnosis | None = None  # Unless a later pass has succeeded.
         self._by_cause: dict[object, Diagnosis] = {}
+        self._of_earlier_cells: dict[object, Finding] = {}  # Their warnings, by cause.
         self._tolerated: set[object] = set()
         self._unannounced: list[Diagnosis] = []
         self._errors: dict[tuple[int, type, str], Diagnosis] = {}
@@ -121,6 +122,7 @@ class Collector:
         if not self._tolerates(finding):
             diagnosis.finding = self.listener.revise(finding)
             self._by_cause[finding.identity] = diagnosis
+            self._of_earlier_cells.pop(finding.identity, None)
             self._unannounced = [*(d for d in self._unannounced if d is not earlier), diagnosis]
             self.has_news = True
 
@@ -131,6 +133,8 @@ class Collector:
                 self._unannounced.remove(diagnosis)
             else:
                 self.listener.withdrawn(diagnosis.finding)
+        if earlier := self._of_earlier_cells.pop(diagnosis.finding.identity, None):
+            self.listener.withdrawn(earlier)
 
     def announce(self) -> None:
         """Tell the listener. Call it outside the trace's own work, as it may end the program."""
@@ -175,6 +179,20 @@ class Collector:
     def drop_findings(self) -> None:
         self._by_cause.clear()
         self._unannounced.clear()
+
+    def start_cell(self) -> None:
+        """A notebook's cell counts its own steps, and has its own history."""
+        self.step_count = self.traced_steps = 0
+        self.history, self.clues, self.sections = History(), Clues(), {}
+
+    def end_cell(self) -> None:
+        """A later cell may find the same causes again, or disprove a warning."""
+        warnings = (each for each in self.findings if each.severity is Severity.WARNING)
+        self._of_earlier_cells.update((each.identity, each) for each in warnings)
+        self.drop_findings()
+        self.warnings.clear()
+        self.unwatched.clear()
+        self.close()
 
     def close(self) -> None:
         self._errors.clear()

@@ -23,6 +23,12 @@ class Suspicion:
     steps: int = 0
     misses: int = 0  # The latest steps in a row that did not support it.
     diagnosis: Diagnosis | None = None
+    steps_shown: int = 0  # Those that a notebook's earlier cells have reported.
+
+    @property
+    def is_news(self) -> bool:
+        """A cell's first step may still suffer from the fault of the cell before it."""
+        return not self.steps_shown or self.steps - self.steps_shown > self.misses
 
 
 class EvidenceCheck(Check):
@@ -72,7 +78,14 @@ class EvidenceCheck(Check):
     def program_ended(self) -> None:
         for suspicions in list(self._suspicions.values()):
             for suspicion in list(suspicions.values()):
-                self.report(suspicion.diagnosis)
+                if suspicion.is_news:
+                    self.report(suspicion.diagnosis)
+
+    def cell_started(self) -> None:
+        for suspicions in list(self._suspicions.values()):
+            for suspicion in list(suspicions.values()):
+                if suspicion.diagnosis is not None:
+                    suspicion.steps_shown = suspicion.steps
 
     def steps_of(self, step: OptimizerEvent, count: int) -> str:
         """Return words such as "20 steps of Adam (train.py:31)"."""
@@ -91,10 +104,11 @@ class EvidenceCheck(Check):
         suspicion.steps += 1
         suspicion.misses = 0
         # The finding is worded now, as the model may be gone by the end.
-        is_shown = suspicion.steps > LONG_RUN and suspicion.diagnosis is not None
+        new_steps = suspicion.steps - suspicion.steps_shown
+        is_shown = new_steps > LONG_RUN and suspicion.diagnosis is not None
         if suspicion.steps >= MIN_STEPS and not is_shown:
             suspicion.diagnosis = explain(suspicion.steps)
-            if suspicion.steps >= LONG_RUN:
+            if new_steps >= LONG_RUN:
                 self.report(suspicion.diagnosis)
             elif suspicion.diagnosis is not None:
                 self.collector.listener.pending()

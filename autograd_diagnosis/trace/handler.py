@@ -160,7 +160,10 @@ class EventHandler:
         """The program has ended with an error that no check has explained."""
 
     def program_ended(self) -> None:
-        """The program, or a phase of a test, has ended. Report the findings that were deferred."""
+        """The program, a test's phase or a notebook's cell has ended. Report deferred findings."""
+
+    def cell_started(self) -> None:
+        """A notebook goes on after `program_ended`. Its steps count from 1 again."""
 
     def diagnosed(self, diagnosis: Diagnosis) -> None:
         """A check has worded a finding, which it may or may not report."""

@@ -77,7 +77,7 @@ class Passes:
             self._active.remove(backward)
             backward.end()
             if outer is None:
-                trace.state.period = Period(collector.step_count + 1)
+                trace.state.period = Period(trace.state.period.step)
                 if collector.kept_locals is not None:
                     collector.kept_locals.backward_ended()
                 trace.policy.backward_ended()

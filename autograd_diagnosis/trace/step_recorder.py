@@ -154,6 +154,9 @@ class StepRecorder(Recorder):
             if self._loss is not None and not math.isfinite(self._loss):
                 self._timeline.add(self.collector.step_count + 1, self._loss, None, {})
 
+    def cell_started(self) -> None:
+        self._timeline = None
+
     def _can_read(self, tensor: Tensor) -> bool:
         return self.state.extras.api is not None and self.engine.storage(tensor) is not None
 

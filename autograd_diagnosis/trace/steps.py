@@ -237,7 +237,7 @@ class Step:
             trace.emit("after_step", self._event)
             collector.traced_steps += self._event.record.is_traced
         collector.step_count += 1
-        trace.state.period = Period(collector.step_count + 1)
+        trace.state.period = Period(trace.state.period.step + 1)
 
 
 class _Closure:

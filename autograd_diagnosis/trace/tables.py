@@ -128,7 +128,7 @@ class Period:
 
     def __init__(self, step: int) -> None:
         self.began_at = now()
-        self.step = step
+        self.step = step  # It counts the steps of the whole process.
 
 
 class NodeRecord:

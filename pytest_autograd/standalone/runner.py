@@ -20,7 +20,7 @@ from autograd_diagnosis.output import description, text
 from autograd_diagnosis.output.cache import Command
 from autograd_diagnosis.output.files import cannot_write, is_stream
 from autograd_diagnosis.output.report import Report
-from autograd_diagnosis.output.summary import closing_line
+from autograd_diagnosis.output.summary import closing_line, withdrawal
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
@@ -224,8 +224,7 @@ class StandaloneRunner(Runner):
             self.collector.has_news = True
 
     def withdrawn(self, finding: Finding) -> None:
-        place = text.place(finding.cause, self.root)
-        say(f"autograd: the warning about {place} no longer holds, and is withdrawn")
+        say(f"autograd: {withdrawal(finding, self.root)}")
         self.save()
 
     def pending(self) -> None:

@@ -202,8 +202,9 @@ class EvaluationInTraining(Check):
         self._targets.put(target, (forward, self.collector.step_count))
 
     def program_ended(self) -> None:
-        for key, forwards in self._scored.items():
+        for key, forwards in list(self._scored.items()):
             if len(forwards) >= MIN_STEPS and key not in self._on_purpose:
+                del self._scored[key]  # A notebook's next cell needs evidence of its own.
                 self.report(self._explain(forwards[-1], len(forwards)))
 
     def _explain(self, forward: _Forward, count: int) -> Diagnosis:

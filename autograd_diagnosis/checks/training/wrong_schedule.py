@@ -30,6 +30,7 @@ class _Schedule:
     stepped: Site | None = None
     scheduler_steps: int = 0
     steps: int = 0  # The optimizer's steps with gradients.
+    judged_steps: int = 0  # A notebook's later cell judges again only if it has taken more.
     rate: float = 0.0  # That of the latest of them.
     peak: float = 0.0
     has_rate_changed: bool = False
@@ -124,7 +125,8 @@ class WrongSchedule(EvidenceCheck):
         """A later epoch could have disproved these, so they are judged only now."""
         super().program_ended()
         for schedule in self._schedules:
-            if schedule.rate:
+            if schedule.rate and schedule.steps > schedule.judged_steps:
+                schedule.judged_steps = schedule.steps
                 self.report(self._judge(schedule))
 
     def _note_step(self, step: OptimizerEvent, schedule: _Schedule, rate: float) -> None:
