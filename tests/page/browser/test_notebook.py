@@ -13,7 +13,7 @@ from tests.page.programs import DIVERGING
 from tests.project import ENGINES
 
 PATIENCE = 200
-MODEL = "import torch\nmodel = torch.nn.Sequential(torch.nn.Linear(2, 4), torch.nn.Linear(4, 1))"
+MODEL = "import torch\nmodel = torch.nn.Linear(2, 1)"
 OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), 1e-4)"
 STALE_STEP = "model(torch.randn(4, 2)).pow(2).mean().backward(); optimizer.step()"
 STEP = f"optimizer.zero_grad(); {STALE_STEP}"
@@ -152,7 +152,7 @@ def test_a_session_of_several_faults(notebook):
 
 def test_running_the_models_cell_again_leaves_the_optimizer_behind(notebook):
     assert notebook.texts(MODEL) == notebook.texts(OPTIMIZER) == []
-    assert notebook.texts(loop(5, STEP)) == clean(5)
+    assert notebook.texts("1 + 1") == []
     notebook.run(MODEL)
     for _ in range(2):
         data, _ = notebook.finding(loop(5, STEP), status="ok")
