@@ -1,12 +1,13 @@
 """The adapter for this engine: it passes what the observer is told on to the trace."""
 
+import contextlib
 import functools
 import inspect
 import math
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from types import CodeType
 from typing import Any
@@ -184,8 +185,19 @@ class BundledAdapter(Adapter):
         observer.current = observer.training = None
 
     def level_changed(self) -> None:
-        observer.current = self if self.level is Level.OPS else None
+        self.wanted_ops_changed()
         self.wants_module_calls = self.trace.wants_module_calls
+
+    def wanted_ops_changed(self) -> None:
+        observer.current = self if self.wants_ops else None
+
+    @contextlib.contextmanager
+    def set_apart(self) -> Iterator[None]:
+        was_inside, self._thread.is_inside = self._thread.is_inside, False
+        try:
+            yield
+        finally:
+            self._thread.is_inside = was_inside
 
     def call(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -228,7 +240,7 @@ class BundledAdapter(Adapter):
             finally:
                 failed = backward.node
 
-        was_inside, self._thread.is_inside = self._thread.is_inside, self.level is Level.OPS
+        was_inside, self._thread.is_inside = self._thread.is_inside, self.wants_ops
         try:
             return self.passes.run(run_pass, roots, gradients, inputs, retain_graph, accumulate)
         except Exception as error:
@@ -239,7 +251,7 @@ class BundledAdapter(Adapter):
             self._thread.is_inside, failed = was_inside, None
 
     def node_started(self, node: Node, grad_outputs: Sequence[Tensor | None]) -> None:
-        if (backward := self.trace.thread.backward) is not None and self.is_active:
+        if (backward := self.trace.thread.backward) is not None and self._reports_nodes():
             self.passes.node_started(backward, node, grad_outputs)
             if type(node) is AccumulateGrad:
                 backward.leaves.append(node.variable)
@@ -250,7 +262,7 @@ class BundledAdapter(Adapter):
         grad_outputs: Sequence[Tensor | None],
         grad_inputs: Sequence[Tensor | None],
     ) -> None:
-        if (backward := self.trace.thread.backward) is None or not self.is_active:
+        if (backward := self.trace.thread.backward) is None or not self._reports_nodes():
             return
         self.passes.node_finished(backward, node, grad_inputs, grad_outputs)
         if self.raises_at_nan:
@@ -316,6 +328,9 @@ class BundledAdapter(Adapter):
 
     def checkpointed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return self.trace.checkpointed(function, Region()) if self._is_watching() else function
+
+    def _reports_nodes(self) -> bool:
+        return self.is_active and self.trace.traces_ops
 
     def _is_watching(self) -> bool:
         return self.is_active and self.level >= Level.STEPS and not self._thread.is_inside

@@ -47,6 +47,7 @@ class Clues:
     first_reading: Reading | None = None
     readings: deque[Reading] = field(default_factory=lambda: deque(maxlen=_MAX_READINGS))
     spoilt_weight: str = ""  # One that was not finite already when the bad step began.
+    reason_not_replayable: str = ""  # Why running that step again may not show its origin.
     recalled: Account | None = None  # A resumed run has this in place of the steps before it.
 
     def add_reading(self, reading: Reading) -> None:

@@ -1,9 +1,10 @@
 """The base of an engine's adapter: it turns the engine's events on and off."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.statements import FailingStatements
@@ -14,7 +15,7 @@ from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.dispatch import Dispatch
 from autograd_diagnosis.trace.engine import Engine, Extras
 from autograd_diagnosis.trace.events import Failure
-from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
+from autograd_diagnosis.trace.handler import Context, EventHandler
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.passes import Passes
 from autograd_diagnosis.trace.policy import Policy
@@ -54,6 +55,19 @@ class Adapter(ABC):
     def level_changed(self) -> None:  # noqa: B027
         """Override this to report only what `self.level` needs. The trace drops the rest anyway."""
 
+    @property
+    def wants_ops(self) -> bool:
+        return self.level is Level.OPS or self.trace.policy.wants_outer_ops
+
+    def wanted_ops_changed(self) -> None:  # noqa: B027
+        """Override this to report this thread's ops only if `wants_ops`. No op may be running."""
+
+    def call(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run an op that was once given to `trace.op`, so that it gets there again."""
+        return function(*args, **kwargs)
+
     def watch_for_replay(self) -> bool:
         """Until `uninstall`, set `collector.is_suspect` at a write that only ops would show.
 
@@ -76,9 +90,9 @@ class Adapter(ABC):
         level: Level = Level.OPS,
         policy: Policy | None = None,
         outermost: bool = False,
-        recorders: Iterable[Recorder] = (),
+        recorders: Iterable[EventHandler] = (),
     ) -> None:
-        """`recorders` are made already, unlike `checks`. Their level must be below that of ops."""
+        """`recorders` are made already, unlike `checks`. They may belong to another run."""
         context = Context(self.state, collector, self)
         context.handlers = {type(each): each for each in recorders}
         run = Dispatch(context, list(checks), level, policy or Policy())
@@ -96,6 +110,9 @@ class Adapter(ABC):
         for position, run in enumerate(self._runs):
             if run.collector is collector:
                 kinds = run.context.kinds if checks is None else list(checks)
+                # What a handler of ops knows is no longer true once it has missed some.
+                kept, handlers = min(level, Level.STEPS), run.context.handlers.items()
+                run.context.handlers = {k: each for k, each in handlers if k.level <= kept}
                 self._runs[position] = Dispatch(run.context, kinds, level, run.policy)
         self._runs_changed()
 
@@ -106,8 +123,9 @@ class Adapter(ABC):
 
     def conclude(self, lowest: Level = Level.PASSES) -> None:
         """Have the checks that need `lowest`, or a higher level, report what they deferred."""
-        for handler in self.trace.dispatch.handlers:
-            if handler.level >= lowest:
+        dispatch = self.trace.dispatch
+        for handler in dispatch.handlers:
+            if handler.level >= lowest and handler.context is dispatch.context:
                 self.trace.guarded(handler.program_ended)
 
     def stop(self, collector: Collector) -> None:

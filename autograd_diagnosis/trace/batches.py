@@ -28,7 +28,12 @@ class Loaders:
             with trace.engine.unobserved():
                 fetch.indices = _plain_indices(indices)
 
-        trace.policy.next_batch(fetch, load_into_fetch)
+        was_in_call = trace.thread.is_in_outer_call
+        try:
+            trace.thread.is_in_outer_call = True
+            trace.policy.next_batch(fetch, load_into_fetch)
+        finally:
+            trace.thread.is_in_outer_call = was_in_call
         trace.guarded(self._note, fetch)
         return fetch.batch
 

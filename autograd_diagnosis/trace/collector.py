@@ -30,6 +30,7 @@ class Settings:
     from_backward: int = 1
     record_history: bool = False
     rewind: bool = False
+    keep_going: bool = False  # No finding ends the program.
     snapshot: str | None = None  # The file to which a rewind saves the state before its step.
     resume: str | None = None  # Such a file, to start from.
     describe: bool = False

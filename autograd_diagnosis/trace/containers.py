@@ -1,8 +1,7 @@
 """Walks the containers that a batch is made of."""
 
-import copy
 import dataclasses
-from collections import UserDict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,35 +9,68 @@ from autograd_diagnosis.trace.engine import Tensor
 
 _MAX_DEPTH = 8
 _MAX_ITEMS = 64  # Of a longer list, such as one of tokens, so many are searched for tensors.
+_PLAIN = {int, float, bool, str, bytes, slice, type(None)}
 
 
 def rebuilt(
     value: Any, tensor_type: type, convert: Callable[[Tensor], Tensor], depth: int = _MAX_DEPTH
 ) -> Any:
-    """Return `value` in new containers, with each tensor converted. A loop may empty its own."""
-    if isinstance(value, tensor_type):
+    """Return `value` in new containers, with each tensor converted. No method of the user's runs.
+
+    An object counts as a container if it cannot be called, and has a tensor as an attribute.
+    """
+    kind = type(value)
+    if issubclass(kind, tensor_type):
         return convert(value)
-    if not depth:
+    if kind in _PLAIN or not depth:
         return value
 
     def inner(item: Any) -> Any:
-        return rebuilt(item, tensor_type, convert, depth - 1)
+        return item if type(item) in _PLAIN else rebuilt(item, tensor_type, convert, depth - 1)
 
-    if type(value) in (list, tuple):
-        return type(value)(map(inner, value))
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(inner, value))
-    if isinstance(value, dict | UserDict):
-        twin = copy.copy(value)
-        for key, item in value.items():
-            twin[key] = inner(item)
-        return twin
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        record = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(record, field.name, inner(getattr(value, field.name, None)))
-        return record
-    return value
+    if kind is tuple or kind is list:
+        return kind(map(inner, value))
+    if kind is dict:
+        return {key: inner(item) for key, item in value.items()}
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return tuple.__new__(kind, map(inner, value))
+    attributes = _attributes(value)
+    if issubclass(kind, dict):
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        twin = base.__new__(kind)
+        for key, item in base.items(value):
+            base.__setitem__(twin, key, inner(item))
+        if issubclass(kind, defaultdict):
+            twin.default_factory = value.default_factory
+    elif _is_record(value, attributes, tensor_type):
+        twin = object.__new__(kind)
+    else:
+        return value
+    if attributes is value:  # This is one way to make a dict's keys its attributes.
+        object.__setattr__(twin, "__dict__", twin)
+    elif kind.__dictoffset__:
+        _attributes(twin).update(inner(attributes))
+    else:
+        for name, item in attributes.items():
+            object.__setattr__(twin, name, inner(item))
+    return twin
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    if kind.__dictoffset__:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(kind) else ()
+    return {each.name: getattr(value, each.name, None) for each in fields}
+
+
+def _is_record(value: Any, attributes: dict[str, Any], tensor_type: type) -> bool:
+    kind: Any = type(value)
+    if kind.__new__ is not object.__new__ or hasattr(kind, "__del__") or callable(value):
+        return False
+    if issubclass(kind, UserDict) or dataclasses.is_dataclass(kind):
+        return True
+    return any(issubclass(type(each), tensor_type) for each in attributes.values())
 
 
 def tensors_of(value: Any, tensor_type: type, depth: int = _MAX_DEPTH) -> Iterator[Tensor]:
@@ -49,10 +81,10 @@ def tensors_of(value: Any, tensor_type: type, depth: int = _MAX_DEPTH) -> Iterat
         return
     if issubclass(kind, list | tuple):
         items = value[:_MAX_ITEMS]
-    elif issubclass(kind, dict | UserDict):
-        items = list(value.values())[:_MAX_ITEMS]
-    elif dataclasses.is_dataclass(kind):
-        items = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+    elif issubclass(kind, dict):
+        items = list(dict.values(value))[:_MAX_ITEMS]
+    elif issubclass(kind, UserDict) or dataclasses.is_dataclass(kind):
+        items = list(_attributes(value).values())
     else:
         return
     for item in items if depth else ():

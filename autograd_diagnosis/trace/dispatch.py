@@ -31,9 +31,6 @@ class Dispatch:
         self.level = level
         self.policy = policy
         context.kinds = kinds
-        # What a handler of ops knows is no longer true once it has missed some.
-        kept = min(level, Level.STEPS)
-        context.handlers = {k: each for k, each in context.handlers.items() if k.level <= kept}
         all_kinds: list[type[EventHandler]] = [StepRecorder, *kinds]
         for kind in all_kinds:
             try:

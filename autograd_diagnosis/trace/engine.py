@@ -4,8 +4,8 @@ Tensors and nodes are otherwise used through what both engines share with PyTorc
 `requires_grad`, `grad`, `shape`, `dtype`, `name()` and `next_functions`.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +18,8 @@ from autograd_diagnosis.trace.workspace import Workspace
 Tensor: TypeAlias = Any
 Node: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
+# Whether grad mode and inference mode are on, and the dtype of autocast by the kind of device.
+Modes: TypeAlias = tuple[bool, bool, dict[str, Any]]
 
 
 class Engine(Protocol):
@@ -145,6 +147,37 @@ class Extras:
             0.0 if each is None else float(each.detach().double().norm()) for each in gradients
         ]
         return norms, [each.item() if hasattr(each, "item") else each for each in scalars]
+
+    def is_capturing(self) -> bool:
+        """Say whether a device's graph is being captured, during which nothing may be read."""
+        return False
+
+    def modes(self) -> Modes:
+        """Return this thread's settings that decide how an op runs."""
+        api = self.api
+        casts = {x: api.get_autocast_dtype(x) for x in self.autocast_devices()}
+        return api.is_grad_enabled(), api.is_inference_mode_enabled(), casts
+
+    def autocast_devices(self) -> Sequence[str]:
+        return ["cpu"] if self.api.is_autocast_enabled("cpu") else []
+
+    @contextmanager
+    def in_modes(self, modes: Modes) -> Iterator[None]:
+        api, (is_grad_enabled, is_inference, casts) = self.api, modes
+        with ExitStack() as stack:
+            stack.enter_context(api.inference_mode(is_inference))
+            stack.enter_context(api.set_grad_enabled(is_grad_enabled))
+            for device in {*casts, *self.autocast_devices()}:
+                cast = api.autocast(device, casts.get(device), device in casts, cache_enabled=False)
+                stack.enter_context(cast)
+            yield
+
+    def local_call(self, module: Any) -> Callable[..., Any] | None:
+        """Return what computes a module's result without its wrapper's work for other ranks.
+
+        Return None where the module cannot run a second time.
+        """
+        return module  # type: ignore[no-any-return]
 
     def set_version(self, tensor: Tensor, version: int) -> None:
         """Set a tensor's version counter back, once a write to it has been undone."""

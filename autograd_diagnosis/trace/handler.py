@@ -141,9 +141,6 @@ class EventHandler:
     def step_skipped(self, step: OptimizerEvent) -> None:
         """A loss scaler has skipped a step. Such a step has no `before_step` or `after_step`."""
 
-    def step_held(self, step: OptimizerEvent) -> None:
-        """A step was stopped before it could apply gradients that are not finite."""
-
     def model_wrapped(self, event: ParallelForward) -> None:
         """A model has been wrapped for data-parallel training."""
 

@@ -5,6 +5,7 @@ trailing underscore means that the op writes its first argument. An op with no r
 """
 
 import functools
+import re
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -40,6 +41,7 @@ class Op:
     reads_first_only: bool = False  # Its other tensors give only a shape, dtype or device.
     reads_no_tensor: bool = False
     is_uninitialised: bool = False
+    draws: bool = False  # It takes numbers from a random stream.
     is_elementwise: bool = False
     stays_finite: bool = False  # From finite values, neither it nor its backward makes others.
     selects: bool = False  # Each element of its result is an element of its first operand.
@@ -161,6 +163,11 @@ ROWS: list[tuple[Op, str]] = [
     (Op(tests_values=True), "isfinite isinf isnan"),
 ]
 _BY_NAME = {name: row for row, names in ROWS for name in names.split()}
+# An op may draw if a word of its name begins with one of these, as in `dropout2d`.
+_DRAWS = re.compile(
+    r"(\b|_)(rand|dropout|bernoulli|binomial|multinomial|normal\b|uniform|exponential|geometric"
+    r"|cauchy|poisson\b|gumbel|rrelu|gamma\b|dirichlet|attention|fractional|lstm|gru|rnn)"
+)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -180,6 +187,7 @@ def op_named(name: str, is_opaque: bool = False) -> Op:
         row,
         name=name,
         plain=plain,
+        draws=bool(_DRAWS.search(plain)),
         writes=Writes.ANY if is_opaque else row.writes,
         skips_version=row.skips_version or name.startswith("_fused_"),
     )

@@ -30,6 +30,7 @@ class ThreadState(threading.local):
     scaler: Any = None  # The loss scaler whose `step` it is in.
     is_in_scheduler = False
     is_in_module = False
+    is_in_outer_call = False  # Or in a fetch or an optimizer, whose calls no policy asks for.
     region: Region | None = None
     compiled_call: CompiledCall | None = None
     is_on_the_side = False

@@ -42,6 +42,7 @@ class Optimizers:
     def clear_gradients(self, parameters: Iterable[Tensor], optimizer: Any = None) -> None:
         """Report that a `zero_grad` is about to run."""
         trace = self._trace
+        trace.policy.before_clearing()
         trace.guarded(trace.clear_gradients, parameters, sys._getframe(1), optimizer)
 
     def gradients_clipped(
@@ -96,9 +97,6 @@ class Optimizers:
         trace.announce()
         return result
 
-    def step_held(self, optimizer: Any) -> None:
-        self._trace.guarded(self._emit, "step_held", optimizer, sys._getframe(1))
-
     def _emit(self, name: str, optimizer: Any, frame: FrameType, scaler: Any = None) -> None:
         self._trace.emit(name, _describe(self._trace, optimizer, frame, scaler))
 
@@ -138,7 +136,7 @@ class Step:
             return (_Closure(self, args[0]), *args[1:]), kwargs
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": _Closure(self, kwargs["closure"])}
-        self._enter_optimizer(None)
+        self._enter_optimizer()
         return args, kwargs
 
     def end(self, succeeded: bool) -> None:
@@ -149,7 +147,7 @@ class Step:
         if not (self._is_outermost and succeeded):
             return
         if self._event is None:  # The optimizer has not called what looked like a closure.
-            self._gradients_are_ready(None)
+            self._gradients_are_ready()
         trace.guarded(self._finish)
         trace.announce()
         event, self._event = self._event, None
@@ -162,7 +160,7 @@ class Step:
         trace.policy.step_started(self._optimizer)
         trace.guarded(self._emit_first, "step_skipped", scaler)
         if self._event is not None:
-            trace.policy.step_due(self._event, None)
+            trace.policy.step_due(self._event)
             trace.policy.step_ended(self._event)
 
     @acts_as(Actor.USER)
@@ -171,36 +169,41 @@ class Step:
             return closure()
         self._leave_optimizer()
         result = closure()
-        self._enter_optimizer(closure)
+        self._enter_optimizer()
         return result
 
-    def _enter_optimizer(self, closure: Callable[[], Any] | None) -> None:
+    def _enter_optimizer(self) -> None:
         """The optimizer's own code runs from here on."""
         trace = self._trace
         if self._was_muted:
             return
         if self._is_outermost:
-            self._gradients_are_ready(closure)
+            self._gradients_are_ready()
         if trace.traces_ops:
             trace.guarded(self._begin_write)
         if self._write is not None:
             trace.thread.is_muted = True
             self._muted.enter_context(self._muting())
+        elif trace.policy.wants_outer_calls and not trace.traces_ops:
+            thread = trace.thread
+            self._muted.callback(setattr, thread, "is_in_outer_call", thread.is_in_outer_call)
+            thread.is_in_outer_call = True
+            self._muted.enter_context(self._muting())
 
     def _leave_optimizer(self) -> None:
         trace = self._trace
         write, self._write = self._write, None
+        self._muted.close()
         if write is not None:
             trace.thread.is_muted = False
-            self._muted.close()
             trace.guarded(trace.finish_call, write, None, trace.engine.next_sequence_nr())
 
-    def _gradients_are_ready(self, closure: Callable[[], Any] | None) -> None:
+    def _gradients_are_ready(self) -> None:
         trace = self._trace
         if self._event is None:
             trace.guarded(self._emit_first, "before_step", trace.thread.scaler)
         if self._event is not None:
-            trace.policy.step_due(self._event, closure)
+            trace.policy.step_due(self._event)
 
     def _emit_first(self, name: str, scaler: Any) -> None:
         self._event = _describe(self._trace, self._optimizer, self.frame, scaler)

@@ -24,6 +24,7 @@ from autograd_diagnosis.trace.events import (
     tensors_in,
 )
 from autograd_diagnosis.trace.ops import Op, Writes, op_named
+from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord, now
 
@@ -66,6 +67,10 @@ class Trace:
         opaque: bool = False,
     ) -> Any:
         """Run one outermost call on tensors. An `opaque` one may write any of its operands."""
+        if self.policy.wants_outer_ops and (
+            finish := self.outer_call(name, function, args, kwargs)
+        ):
+            return self._run_outer_call(finish, function, args, kwargs)
         if self.thread.is_muted or not self.traces_ops:
             return function(*args, **kwargs)
         engine = self.engine
@@ -99,6 +104,8 @@ class Trace:
     ) -> Any:
         """Run a custom Function. The ops of its forward are reported on their own."""
         engine, thread = self.engine, self.thread
+        if finish := self.outer_call("", getattr(custom_function, "apply", function), args, kwargs):
+            return self._run_outer_call(finish, function, args, kwargs)
         if thread.is_muted or not self.traces_ops:
             return function(*args, **kwargs)
         op = Op(f"{name}.apply", f"{name}.apply")
@@ -118,6 +125,37 @@ class Trace:
         self.guarded(self.finish_call, call, result, first_nr)
         return result
 
+    def outer_call(
+        self, op: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Finish | None:
+        """Tell the policy of a call that is inside no other, if it has asked for those."""
+        thread = self.thread
+        if self.traces_ops or not self.policy.wants_outer_calls:
+            return None
+        if thread.is_in_outer_call or thread.is_muted or self.is_in_backward:
+            return None
+        return self.policy.outer_call(op, function, args, kwargs)
+
+    def _run_outer_call(
+        self,
+        finish: Finish,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        try:
+            self.thread.is_in_outer_call = True
+            result = function(*args, **kwargs)
+        finally:
+            self.thread.is_in_outer_call = False
+        self.guarded(finish, result)
+        return result
+
+    @property
+    def is_in_backward(self) -> bool:
+        backward = self.thread.backward
+        return backward is not None and not backward.is_over
+
     def attribute_set(self, module: Any, name: str, value: Any) -> None:
         """Report that an attribute of a module is about to be set."""
         assignment = Assignment(self.sites, sys._getframe(1), module, name, value)
@@ -126,24 +164,31 @@ class Trace:
     @property
     def wants_module_calls(self) -> bool:
         """Each call of each module pays for these, so an adapter reports them only if asked."""
-        return any(map(self.dispatch.listeners, ("module_called", "module_returned")))
+        is_noted = self.policy.wants_outer_calls and not self.traces_ops
+        return is_noted or self._has_module_listeners()
+
+    def _has_module_listeners(self) -> bool:
+        listeners = self.dispatch.listeners
+        return bool(listeners("module_called") or listeners("module_returned"))
 
     def module_call(
         self, module: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Run a call of a module with `args` and `kwargs`, and return its result."""
         thread = self.thread
-        is_in_backward = thread.backward is not None and not thread.backward.is_over
-        if thread.is_in_module or thread.is_muted or is_in_backward:
+        if thread.is_in_module or thread.is_muted or self.is_in_backward:
             return run()
+        finish = self.outer_call("", module, args, kwargs)
         call = ModuleCall(self.sites, sys._getframe(1), module, args, kwargs)
-        self.guarded(self.emit, "module_called", call)
+        if has_listeners := self._has_module_listeners():
+            self.guarded(self.emit, "module_called", call)
         try:
             thread.is_in_module = True
-            call.result = run()
+            call.result = run() if finish is None else self._run_outer_call(finish, run, (), {})
         finally:
             thread.is_in_module = False
-            self.guarded(self.emit, "module_returned", call)
+            if has_listeners:
+                self.guarded(self.emit, "module_returned", call)
         return call.result
 
     def checkpointed(self, function: Callable[..., Any], region: Region) -> Callable[..., Any]:
@@ -192,12 +237,11 @@ class Trace:
         self.collector.fault(error)
 
     def announce(self) -> None:
-        backward = self.thread.backward
-        if self.collector.has_news and (backward is None or backward.is_over):
+        if self.collector.has_news and not self.is_in_backward:
             self.collector.announce()
 
     def begin_call(self, call: Call) -> None:
-        call.targets = tensors_in(_written_arguments(call), self.engine.tensor_type)
+        call.targets = tensors_in(written_arguments(call), self.engine.tensor_type)
         if call.targets or call.op.changes_flag:
             call.versions = [self.engine.version(target) for target in call.targets]
             self.emit("before_write", call)
@@ -357,7 +401,7 @@ class Trace:
                 storage.writers = (*others, writer)
 
 
-def _written_arguments(call: Call) -> Sequence[Any]:
+def written_arguments(call: Call) -> Sequence[Any]:
     kwargs, writes = call.kwargs, call.op.writes
     if writes is Writes.ANY:
         return call.operands

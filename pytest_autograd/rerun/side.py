@@ -1,12 +1,15 @@
 """Runs a part of the program again under the full trace, and then puts back what that changed."""
 
+import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
+from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector, Listener
 from autograd_diagnosis.trace.engine import Tensor
@@ -15,7 +18,9 @@ from autograd_diagnosis.trace.graph import nodes_behind
 from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.random_state import RandomStreams
+from autograd_diagnosis.trace.sites import SiteRecorder
 from pytest_autograd.rerun.python_state import PythonState
+from pytest_autograd.run.patches import Patches
 
 __tracebackhide__ = True
 
@@ -33,6 +38,7 @@ def on_the_side(
     checks: Iterable[type[EventHandler]],
     roots: Iterable[object] = (),
     streams: RandomStreams | None = None,
+    handlers: Iterable[EventHandler] = (),
 ) -> Iterator[Collector]:
     """Trace the block with `checks`, and leave the program and `run` as they were before it.
 
@@ -42,7 +48,8 @@ def on_the_side(
 
     The block starts without gradients, and ends early at an optimizer's step. Its findings go to
     the collector that is yielded, whose counts of passes and steps start at those of `run`. If it
-    raises, the cause is in `side.explanations(error)`.
+    raises, the cause is in `side.explanations(error)`. `handlers` are checks of `run` itself. They
+    take the block for a part of the program, and do not hear of its end.
 
     Afterwards the random `streams`, the gradients, and the values and versions of the tensors that
     it wrote are put back. So is the Python state that `roots` lead to: give it the modules,
@@ -67,11 +74,30 @@ def on_the_side(
         adapter.trace.guarded(undo.add, roots)
         stack.callback(setattr, adapter, "is_active", adapter.is_active)
         stack.callback(adapter.stop, side)
-        adapter.start(side, checks, recorders=[undo])
+        adapter.start(side, checks, recorders=[undo, *handlers])
         state.thread.is_on_the_side = True
         with adapter.set_apart(), suppress(_StepReached):
             yield side
         adapter.conclude()
+
+
+def call_from(sites: SiteRecorder, site: Site, function: Callable[[], Any]) -> Any:
+    """Call `function`, and give each of its ops the callers that it had in the first run."""
+    capture, here = sites.capture, sys._getframe().f_code
+
+    def capture_there(op: str, frame: FrameType | None) -> Site:
+        inner = capture(op, frame)
+        for depth, (code, _) in enumerate(inner.frames()):
+            if code is here:
+                inner.stack = (*inner.stack[: 2 * depth], *site.stack)
+                if inner.locals is not None:
+                    inner.locals.scopes[depth:] = site.locals.scopes if site.locals else ()
+                break
+        return inner
+
+    with Patches() as patches:
+        patches.set(sites, "capture", capture_there)
+        return function()
 
 
 class _Undo(Recorder):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +17,7 @@ from autograd_diagnosis.model.errors import error_text
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.output.files import is_stream, write_json
 from autograd_diagnosis.output.report import Report, encode_finding
-from autograd_diagnosis.source.sites import RUNNER_FILES
+from autograd_diagnosis.source.sites import RUNNER_FILES, live_frames
 from autograd_diagnosis.trace.collector import MAX_ERRORS
 from pytest_autograd.rerun.rewind.snapshot_file import file_of_child, file_to_resume_in_child
 from pytest_autograd.run.children import Ticket
@@ -31,10 +32,7 @@ _BYTES_OF_COUNTS = 256
 
 
 class ChildRunner(StandaloneRunner):
-    """It never ends its process: a pool would wait for ever for the task that it lost.
-
-    After a rewind, it raises an error, which a pool hands to the parent.
-    """
+    """A finding does not end its process, as the parent might wait for ever for a result."""
 
     saved_at_once = math.inf  # A pool may kill its workers at any moment.
 
@@ -61,6 +59,13 @@ class ChildRunner(StandaloneRunner):
     def revise(self, finding: Finding) -> Finding:
         finding = super().revise(finding)
         return replace(finding, notes=(*finding.notes, f"it arose in the process {self._name}"))
+
+    def end_program(self, finding: Finding) -> None:
+        """Under a rewind, a rank does end, since whatever has started it looks at its status."""
+        modules = (frame.f_globals.get("__name__") for frame in live_frames(sys._getframe()))
+        is_rank = self._name.startswith("of rank") or "torch.multiprocessing.spawn" in modules
+        if is_rank and not self.collector.settings.keep_going:
+            raise SystemExit(1)
 
     def show(self, finding: Finding) -> None:
         if self._ticket.speaks:

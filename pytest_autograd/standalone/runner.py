@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
@@ -26,6 +25,7 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
+from pytest_autograd.rerun.rewind.resume import Resumer
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import RunChild
@@ -82,8 +82,6 @@ class StandaloneRunner(Runner):
         self._next_save = 0.0
         self._has_unsaved = False
         self._rewinders: list[Rewinder] = []
-        # A rewind ends the program by this, also where other findings do not.
-        self.end_program: Callable[[Finding], None] | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -119,27 +117,17 @@ class StandaloneRunner(Runner):
             )
             self.collector.remarks[remark] = None
             return super().policy_for(adapter)
-        self._rewinders.append(Rewinder(self, adapter, self.checks()))
+        policy = Rewinder if self.collector.settings.resume is None else Resumer
+        self._rewinders.append(policy(self, adapter, self.checks()))
         return self._rewinders[-1]
 
     def backward_started(self) -> None:
         self._save_if_due()
 
-    def tell(self, message: str) -> None:
-        say(text.printable(f"autograd: {message}"))
-
-    def show_findings(self) -> None:
-        interrupt, self.interrupt = self.interrupt, None
-        try:
-            self.collector.announce()
-        finally:
-            self.interrupt = interrupt
-
-    def abort(self, finding: Finding) -> NoReturn:
-        self._fatal = None
-        if self.end_program is not None:
-            self.end_program(finding)
-        raise AutogradError(finding)
+    def end_program(self, finding: Finding) -> None:
+        """Ending a worker thread could leave the program waiting for it, so that goes on."""
+        if self.interrupt is not None and threading.get_ident() == self._thread:
+            self.interrupt(finding)
 
     def settle(self, error: BaseException | None, is_cut_short: bool = False) -> None:
         """Show what the end of the program makes real. `error` is what has ended it, if any."""
@@ -208,7 +196,8 @@ class StandaloneRunner(Runner):
         if self.collector.settings.fails(finding):
             if self.collector.settings.keep_locals:
                 self.stop_in_debugger(diagnosis, _stop_in_pdb)
-            self._fatal = self._fatal or finding
+            if not self.collector.settings.rewind:  # It ends only a run whose weights are spoilt.
+                self._fatal = self._fatal or finding
 
     def show(self, finding: Finding) -> None:
         show(finding, self.root)

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import builtins
+import contextlib
 import importlib.machinery
 import os
 import pkgutil
@@ -10,6 +11,7 @@ import runpy
 import shutil
 import sys
 import threading
+import time
 import types
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +38,7 @@ from pytest_autograd.standalone.terminal import say
 
 FOUND = 1
 CANNOT_RUN = 2
+SECONDS_FOR_OTHERS_TO_END = 10
 
 
 def _step(number: str) -> int:
@@ -66,7 +69,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--strict", action="store_true", help="count warnings as errors")
     add("--gradcheck", action="store_true", help="test custom Functions, which runs them again")
     add("--describe", action="store_true", help="print what the program optimises, at its end")
-    add("--rewind", action="store_true", help="watch each step lightly, and trace the bad one")
+    add("--rewind", action="store_true", help="watch each step lightly, and trace a bad one")
     add("--snapshot", metavar="FILE", help="as --rewind, and save the state before that step")
     add("--resume", metavar="FILE", help="start at the step of a snapshot, under the full trace")
     add("--child", type=Ticket.load, help=argparse.SUPPRESS)
@@ -163,11 +166,11 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
         runner = StandaloneRunner(
             hooks_for(root if options.is_module else Path(path).parent),
             Settings(
-                (),
-                options.strict,
-                options.gradcheck,
-                debug,
-                options.from_step,
+                strict=options.strict,
+                gradcheck=options.gradcheck,
+                keep_locals=debug,
+                from_backward=options.from_step,
+                keep_going=options.keep_going,
                 describe=options.describe,
                 **options.rewinding,
             ),
@@ -178,13 +181,42 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
         )
         runner.command = Command(tuple(options.program), options.is_module, str(root))
         runner.interrupt = None if options.keep_going else _end_program
-    runner.end_program = _end_program
     runner.spans.is_user_code.add(os.path.abspath(target))
     return runner
 
 
+class _Ended(SystemExit):
+    """A finding has ended the program. A training loop's `except Exception` lets this through."""
+
+
 def _end_program(finding: Finding) -> None:
-    raise SystemExit(FOUND)  # A training loop's `except Exception` lets this through.
+    raise _Ended(FOUND)
+
+
+def _leave_others_behind(runner: StandaloneRunner) -> None:
+    """Threads and children may wait for the main thread, which had no chance to stop them."""
+    process = sys.modules.get("multiprocessing.process")
+    children = process.active_children() if process else []
+    threads = [each for each in threading.enumerate() if each is not threading.current_thread()]
+    others = [each for each in (*threads, *children) if not each.daemon]
+    deadline = time.monotonic() + SECONDS_FOR_OTHERS_TO_END
+
+    def give_up() -> None:
+        for each in others:
+            each.join(max(deadline - time.monotonic(), 0))
+        for child in children:
+            child.terminate()
+        if any(each.is_alive() for each in threads if not each.daemon):
+            say("autograd: a thread of the program was still running, and was stopped")
+            runner.stop()
+            atexit._run_exitfuncs()
+            for stream in sys.stdout, sys.stderr:
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(FOUND)
+
+    if others:
+        threading.Thread(target=give_up, daemon=True).start()
 
 
 def _wait_for_the_end(
@@ -196,6 +228,8 @@ def _wait_for_the_end(
     # debugpy cannot stop a main thread that has ended.
     if has_failed or collector.settings.keep_locals:
         runner.settle(ending)
+    if isinstance(ending, _Ended):
+        _leave_others_behind(runner)
     threading._shutdown()  # type: ignore[attr-defined]
     if not has_failed and runner.is_in_own_process:
         runner.settle(ending)  # An exit handler may end the process at once.

@@ -28,7 +28,8 @@ class _BlockRunner(StandaloneRunner):
     """Prints warnings alone. A finding that fails the block goes into its exception."""
 
     def show(self, finding: Finding) -> None:
-        if not self.collector.settings.fails(finding):
+        settings = self.collector.settings
+        if settings.rewind or not settings.fails(finding):  # A long run may go on for hours.
             super().show(finding)
 
 
@@ -65,9 +66,9 @@ class watch:
             gradcheck,
             keep_locals=debug,
             describe=describe,
+            keep_going=keep_going,
             **rewind_settings(rewind, snapshot, resume),
         )
-        self._keep_going = keep_going
         self._report = None if report is None else output_file(report, Format.REPORT)
         self._html = None if html is None else output_file(html, Format.PAGE)
         self._raised: list[Finding] = []
@@ -86,8 +87,7 @@ class watch:
             report=self._report,
             html=self._html,
         )
-        self._runner.interrupt = None if self._keep_going else self._raise
-        self._runner.end_program = self._raise
+        self._runner.interrupt = None if self._settings.keep_going else self._raise
         self.findings, self._raised = [], []
         self._runner.start()
         return self

@@ -7,18 +7,20 @@ from pathlib import Path
 import pytest
 import torch as pytorch
 
+import pytest_autograd
 from tests.case_files import CaseFile
 
 # The quick tests run here once more, on PyTorch.
+from tests.pytest_autograd.rewind.test_loops import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_onset import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_rewind import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_snapshots import *  # noqa: F403
 from tests.pytest_autograd.rewind.training import (
-    finding_of,
     loss_of,
     make_loader,
     make_model,
     names_the_cause,
+    raise_internal_faults,  # noqa: F401
 )
 from tests.slow import devices
 
@@ -54,7 +56,7 @@ def test_a_long_run_is_rewound_and_resumed(runs, program):
     name, *arguments = program.split()
     first = runs.script("--rewind", "--snapshot=bad.pt", f"with_{name}.py", *arguments)
     assert (first.status, first.causes) == (1, CAUSE), first.out
-    assert "holding it, to run it again" in first.out and "one row is to blame" in first.out
+    assert "one row is to blame" in first.out
     assert ("index 2345 of the data set" in first.out) == (name != "random_batches")
     again = runs.script("--resume=bad.pt", f"with_{name}.py", *arguments)
     assert again.status == 1 and same(first, again), again.out
@@ -77,13 +79,13 @@ def torchrun(runs, *arguments):
     return runs.python(*launcher, *ours, *arguments, GLOO_SOCKET_IFNAME="lo")
 
 
-@pytest.mark.parametrize("way", ["scaler", "closure"])
-def test_two_ranks_rewind_together(runs, way):
+@pytest.mark.parametrize("way, is_skipped", [("scaler", True), ("closure", False)])
+def test_two_ranks_agree(runs, way, is_skipped):
     run = torchrun(runs, "--rewind", "with_ranks.py", way)
-    assert run.status != 0 and run.causes == CAUSE, run.out
-    assert run.out.count("the gradients of step 26 are not finite") == 2
+    assert (run.status == 0, run.causes) == (is_skipped, CAUSE), run.out
+    assert run.findings[0]["step"] == 26 and "a fault of its own" not in run.out
     assert run.findings[0]["rank"] == 1 and "row 0 of the batch (index 801 " in run.out
-    assert not (runs.folder / "checkpoint").exists()
+    assert (runs.folder / "checkpoint").exists() == is_skipped
 
 
 def test_spawned_ranks_rewind_and_resume_together(runs):
@@ -130,5 +132,9 @@ def test_a_fused_optimizer_under_a_scaler(torch):
             scaler.step(optimizer)
             scaler.update()
 
-    assert names_the_cause(finding_of(run))
+    with pytest_autograd.watch(rewind=True) as block:
+        run()
+    assert [(each.severity, names_the_cause(each)) for each in block.findings] == [
+        ("warning", True)
+    ]
     assert all(each.isfinite().all() for each in model.parameters())

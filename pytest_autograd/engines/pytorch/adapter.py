@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
 from autograd_diagnosis.trace import tables
 from autograd_diagnosis.trace.adapter import Adapter
@@ -38,11 +39,12 @@ class TorchAdapter(Adapter):
         self._mode = Mode(self)
         self._sharding = Sharding(self, self._mode, engine.shards)
         self._training = Training(self, self._mode, self._step_ended)
-        self._loaders = Loaders(self)
+        self._loaders = Loaders(self, self._mode)
         self._compiler = Compiler(self, self._mode, self._training)
         self._patches = Patches()
         self._patches_by_level: dict[Level, Patches] = {}
-        self._module_patch: Patches | None = None
+        self._call_patches = Patches()
+        self._wanted_ops = False
         self._first_run: FirstRun | None = None
         # Make this wrapper once: TorchScript looks builtins up by identity.
         self._has_torch_function = self._hiding_mode(torch.overrides.has_torch_function)
@@ -66,8 +68,7 @@ class TorchAdapter(Adapter):
         self._mode.leave()  # Another thread may have changed the level.
 
     def level_changed(self) -> None:
-        if self._module_patch is not None:
-            self._module_patch.close()
+        self._call_patches.close()
         for level in sorted(self._patches_by_level, reverse=True):
             if level > self.level:
                 self._patches_by_level.pop(level).close()
@@ -75,8 +76,20 @@ class TorchAdapter(Adapter):
             if level <= self.level and level not in self._patches_by_level:
                 install(self._patches_by_level.setdefault(level, Patches()))
         if self.level >= Level.STEPS and self.trace.wants_module_calls:
-            self._module_patch = Patches()
-            self._module_patch.wrap(private.CALL_MODULE, self._as_module_call)
+            self._call_patches.wrap(private.CALL_MODULE, self._as_module_call)
+        if self.level is Level.OPS or self.trace.policy.wants_outer_calls:
+            self._install_calls(self._call_patches)
+        if self.wants_ops != self._wanted_ops:
+            self.wanted_ops_changed()
+
+    def wanted_ops_changed(self) -> None:
+        self._wanted_ops = self.wants_ops
+        if not self._wanted_ops:
+            self._mode.leave()
+        elif self.is_active and not self._mode.is_on():  # It is the middle of a run.
+            self._mode.enter_under_others()
+        elif not self._mode.is_on():
+            self._mode.__enter__()  # type: ignore[no-untyped-call]
 
     @contextmanager
     def set_apart(self) -> Iterator[None]:
@@ -97,11 +110,6 @@ class TorchAdapter(Adapter):
         self._loaders.install(patches)
 
     def _install_ops(self, patches: Patches) -> None:
-        if self.is_active and not self._mode.is_on():  # The level rises in the middle of a run.
-            self._mode.enter_under_others()
-        elif not self._mode.is_on():
-            self._mode.__enter__()  # type: ignore[no-untyped-call]
-        patches.callback(self._mode.leave)
         patches.wrap(private.RUN_THREAD, self._in_mode)
         self._training.install_checkpoints(patches)
         if unpacker is not None:
@@ -117,10 +125,12 @@ class TorchAdapter(Adapter):
             functools.partial(self._as_op, "Parameter"),
             is_static=True,
         )
-        for slot in private.SCRIPT_CALLS:
-            patches.wrap(slot, functools.partial(self._as_op, "TorchScript", opaque=True))
         broadcast = functools.partial(self._as_op, "broadcast_coalesced", opaque=True)
         patches.wrap(private.BUFFER_BROADCAST or None, broadcast)
+
+    def _install_calls(self, patches: Patches) -> None:
+        for slot in private.SCRIPT_CALLS:
+            patches.wrap(slot, functools.partial(self._as_op, "TorchScript", opaque=True))
         if private.FUNCTION_APPLY is not None:
             owner, name = private.FUNCTION_APPLY
             patches.set(owner, name, classmethod(self._as_apply(owner)))
@@ -169,10 +179,14 @@ class TorchAdapter(Adapter):
 
     def _as_module_call(self, original: Function) -> Function:
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not self._is_watching():
+            trace = self.trace
+            if is_compiling() or trace.thread.is_in_module or not self._is_watching():
                 return original(module, *args, **kwargs)
             run = functools.partial(original, module, *args, **kwargs)
-            return self.trace.module_call(module, run, args, kwargs)
+            if not self._wanted_ops or trace.traces_ops:
+                return trace.module_call(module, run, args, kwargs)
+            with self._mode.left():
+                return trace.module_call(module, run, args, kwargs)
 
         return wrapper
 
@@ -187,7 +201,7 @@ class TorchAdapter(Adapter):
         """Attention leaves its fast path for any mode, and its results would change."""
 
         def has_torch_function(arguments: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if is_compiling():
                 return original(arguments)
             with self._mode.left():
                 return original(arguments)

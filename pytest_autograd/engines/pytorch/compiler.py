@@ -16,6 +16,7 @@ from autograd_diagnosis.source.sites import variables_of
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.compiled import CompiledOp
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.steps import Step
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
@@ -34,6 +35,7 @@ class _Running:
     step: Step | None = None
     op: CompiledOp | None = None
     outcome: "_Outcome | None" = None
+    finish: Finish | None = None
     hiding: ExitStack = field(default_factory=ExitStack)
 
 
@@ -159,8 +161,11 @@ class Compiler:
         if optimizer is not None and self._adapter.level >= Level.STEPS and not (args or kwargs):
             running.step = Step(trace, optimizer, frame)
             running.step.begin((), {})
+        elif finish := trace.outer_call("", function, args, kwargs):
+            running.finish, trace.thread.is_in_outer_call = finish, True
         if trace.traces_ops and not trace.thread.is_muted:
-            eager = _in_these_modes(function)
+            extras = trace.state.extras
+            eager = extras.in_modes(extras.modes())(functools.partial(function))
             running.op = CompiledOp(
                 trace, _name_of(compiled), function, eager, (args, kwargs), frame
             )
@@ -174,6 +179,9 @@ class Compiler:
             private.replace_function(running.frame, running.outcome.function)
             succeeded, result = running.outcome.value
         try:
+            if running.finish is not None:
+                self._trace.thread.is_in_outer_call = False
+                self._trace.guarded(running.finish, result)
             if running.op is not None:
                 running.op.end(result, None if succeeded else sys.exception())
         finally:
@@ -223,23 +231,3 @@ def _optimizer_that_steps(compiled: Any) -> torch.optim.Optimizer | None:
     owner = private.scheduled_optimizer(compiled) or getattr(compiled, "__self__", None)
     is_step = isinstance(owner, torch.optim.Optimizer) and compiled.__name__ == "step"
     return owner if is_step else None
-
-
-def _in_these_modes(function: Function) -> Function:
-    """Return `function` with the present grad mode and autocast, for whenever it is called."""
-    is_grad_enabled, is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-    casts = [
-        (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
-        for device in ("cpu", "cuda", "mps", "xpu")
-        if torch.is_autocast_enabled(device)
-    ]
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        with ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(is_inference))
-            stack.enter_context(torch.set_grad_enabled(is_grad_enabled))
-            for cast in casts:
-                stack.enter_context(torch.autocast(*cast, cache_enabled=False))
-            return function(*args, **kwargs)
-
-    return run

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from autograd_diagnosis.trace.containers import rebuilt
 from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.ranks import Ranks
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable
@@ -29,6 +30,7 @@ from pytest_autograd.engines.pytorch.transforms import plain
 from pytest_autograd.engines.pytorch.unpacking import unpacker
 
 _RECORD = "pytest_autograd"
+_AUTOCAST_DEVICES = "cpu", "cuda", "mps", "xpu"
 _MAX_COPIED_ELEMENTS = 16_384  # For fewer than these, a copy is quicker than a view.
 _MAX_READ_BYTES = 8192
 _HIGHEST_BYTE = 3 if sys.byteorder == "little" else 0
@@ -232,6 +234,21 @@ class TorchExtras(Extras):
         with private.NoTorchDispatch():
             return norms.measure(gradients, scalars)
 
+    def is_capturing(self) -> bool:
+        return bool(torch.cuda.is_initialized()) and is_capturing()  # type: ignore[no-untyped-call]
+
+    def autocast_devices(self) -> Sequence[str]:
+        return [each for each in _AUTOCAST_DEVICES if torch.is_autocast_enabled(each)]
+
+    def local_call(self, module: Any) -> Callable[..., Any] | None:
+        if not self._engine.is_distributed():
+            return _without_ddp(module)
+        # FSDP keeps track of the calls of its modules, and frees their weights in between.
+        is_sharded = any(map(self.is_sharded, module.parameters()))
+        kinds = (kind for each in module.modules() for kind in type(each).__mro__)
+        is_sharded |= any(kind.__module__.startswith("torch.distributed.fsdp") for kind in kinds)
+        return None if is_sharded else _without_ddp(module)
+
     def set_version(self, tensor: torch.Tensor, version: int) -> None:
         private.set_versions((tensor,), (version,))
 
@@ -246,6 +263,18 @@ class TorchExtras(Extras):
                 generator.manual_seed(generator.initial_seed())
             else:
                 generator.set_state(saved)
+
+
+def _without_ddp(module: Callable[..., Any]) -> Callable[..., Any]:
+    if not isinstance(module, torch.nn.parallel.DistributedDataParallel):
+        return module
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if module.device_ids:
+            args, kwargs = rebuilt((args, kwargs), torch.Tensor, lambda x: x.to(module.device))
+        return module.module(*args, **kwargs)
+
+    return call
 
 
 @contextlib.contextmanager

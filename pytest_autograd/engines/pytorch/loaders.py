@@ -6,7 +6,7 @@ from typing import Any
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.tables import WeakTable
 from pytest_autograd.engines.pytorch import private
-from pytest_autograd.engines.pytorch.mode import stands_aside
+from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches
 
 __tracebackhide__ = True
@@ -15,8 +15,9 @@ __tracebackhide__ = True
 class Loaders:
     """Wraps the loaders' iterators. Workers are given their indices some batches ahead."""
 
-    def __init__(self, adapter: Adapter) -> None:
+    def __init__(self, adapter: Adapter, mode: Mode) -> None:
         self._adapter = adapter
+        self._mode = mode
         self._indices: WeakTable[deque[Any]] = WeakTable()  # Of each iterator's batches to come.
 
     def install(self, patches: Patches) -> None:
@@ -48,6 +49,7 @@ class Loaders:
 
             if stands_aside() or not self._adapter.is_active:
                 return load()[0]
-            return self._adapter.loaders.next_batch(*private.loader_of(iterator), load)
+            with private.NO_CONTEXT if self._adapter.trace.traces_ops else self._mode.left():
+                return self._adapter.loaders.next_batch(*private.loader_of(iterator), load)
 
         return wrapper

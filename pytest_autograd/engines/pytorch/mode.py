@@ -154,7 +154,8 @@ class Mode(TorchFunctionMode):
         if route == _Route.PASS or not adapter.is_active or private.is_recording():
             return func(*args, **kwargs)
         if private.in_transform():
-            if route in (_Route.OP, _Route.REFLECTED) and private.can_see_into_transforms():
+            is_traced = route in (_Route.OP, _Route.REFLECTED) and adapter.trace.traces_ops
+            if is_traced and private.can_see_into_transforms():
                 if route == _Route.REFLECTED and len(args) == 2:
                     func, args = _reflected(func), args[::-1]
                 return transforms.trace_op(adapter.trace, name, func, args, kwargs)
@@ -168,7 +169,8 @@ class Mode(TorchFunctionMode):
         if route == _Route.COLLECTIVE:
             return adapter.trace.op(name, subclasses.waiting(func), args, kwargs, opaque=True)
         if route == _Route.HOOK and len(args) == 2 and not private.is_fsdp_hook(args[1]):
-            return adapter.trace.op(name, func, (args[0], self._watched(*args)), kwargs)
+            hook = self._watched(*args) if adapter.trace.traces_ops else args[1]
+            return adapter.trace.op(name, func, (args[0], hook), kwargs)
         return func(*args, **kwargs)
 
     def _watched(self, tensor: torch.Tensor, hook: Callable[..., Any]) -> WatchedHook:
@@ -222,7 +224,7 @@ class Mode(TorchFunctionMode):
             self.leave()
             yield
         finally:
-            if not self.is_on() and self._adapter.trace.traces_ops:
+            if not self.is_on() and self._adapter.wants_ops:
                 above = private.function_modes()[modes.index(self) :]
                 _pop(above)
                 _push([self, *above])
@@ -236,5 +238,5 @@ class Mode(TorchFunctionMode):
                 self.leave()
             yield
         finally:
-            if is_alone and not self.is_on():
+            if is_alone and self._adapter.wants_ops and not self.is_on():
                 self.__enter__()  # type: ignore[no-untyped-call]

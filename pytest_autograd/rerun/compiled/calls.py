@@ -1,9 +1,9 @@
 """Notes what each compiled call was given, and runs one again on the side."""
 
+import functools
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
@@ -23,8 +23,8 @@ from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
 from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
 from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 from pytest_autograd.rerun.python_state import PythonState
-from pytest_autograd.rerun.side import on_the_side
-from pytest_autograd.run.patches import Function, Patches
+from pytest_autograd.rerun.side import call_from, on_the_side
+from pytest_autograd.run.patches import Function
 
 __tracebackhide__ = True
 
@@ -176,16 +176,13 @@ class NotedCalls(Recorder):
             return None
         has_changed_state = self._watch_state(noted.function)
         rerun, roots = Rerun(), [noted.function, *noted.args, *noted.kwargs.values()]
-        with (
-            on_the_side(self.context.adapter, self.collector, checks, roots) as side,
-            Patches() as patches,
-        ):
+        with on_the_side(self.context.adapter, self.collector, checks, roots) as side:
             rerun.handlers = trace.dispatch.context.handlers
-            patches.set(trace.sites, "capture", _called_from(site, trace.sites.capture))
             self._streams.restore(noted.random_state)
             try:
                 args, kwargs = self._arguments(noted, rerun, ends_graph=gradients is not None)
-                rerun.results = self._tensors_in(_call(noted, args, kwargs))
+                call = functools.partial(noted.run_eagerly, *args, **kwargs)
+                rerun.results = self._tensors_in(call_from(trace.sites, site, call))
                 if gradients:
                     outputs = [rerun.results[position] for position in gradients]
                     autograd = self.state.extras.api.autograd
@@ -254,26 +251,6 @@ class NotedCalls(Recorder):
                 function, list(map(Reference, [*roots, *leaves, *found.optimizers]))
             )
         return [each for reference in references if (each := reference()) is not None]
-
-
-def _call(noted: NotedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return noted.run_eagerly(*args, **kwargs)
-
-
-def _called_from(call: Site, capture: Callable[[str, FrameType | None], Site]) -> Function:
-    """Give each op of a second run the callers that it had in the first."""
-
-    def capture_there(op: str, frame: FrameType | None) -> Site:
-        site = capture(op, frame)
-        for depth, (code, _) in enumerate(site.frames()):
-            if code is _call.__code__:
-                site.stack = (*site.stack[: 2 * depth], *call.stack)
-                if site.locals is not None and call.locals is not None:
-                    site.locals.scopes[depth:] = call.locals.scopes
-                break
-        return site
-
-    return capture_there
 
 
 def _talks_to_other_ranks(module: object) -> bool:

@@ -1,1 +1,1 @@
-"""`--rewind`: watches each step lightly, and has the loop run the first bad one again, traced."""
+"""`--rewind`: notes each step, and runs a bad one again on the side."""

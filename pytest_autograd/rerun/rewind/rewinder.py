@@ -1,45 +1,53 @@
-"""Decides, step by step, whether a run goes on, is traced, is held or ends."""
+"""Decides when a run is only noted, when its notes run again, when it is traced and when it ends.
+
+The checks of the run see the second run of a bad step, and then the program itself goes on under
+the trace for a moment. So the same rules as in the full trace say whether the step did harm.
+"""
 
 import math
-import sys
-from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
+from autograd_diagnosis.checks.errors.non_finite.check import NonFinite
 from autograd_diagnosis.history.onset import RANGE
-from autograd_diagnosis.history.record import StepRecord
+from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.model.kinds import Severity
-from autograd_diagnosis.output.report import decode_finding, encode_finding
+from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.recorders.batch_rows import BatchRows
 from autograd_diagnosis.trace.adapter import Adapter
+from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.collector import Collector
-from autograd_diagnosis.trace.containers import cloned, rebuilt
-from autograd_diagnosis.trace.events import Fetch, OptimizerEvent
+from autograd_diagnosis.trace.engine import Modes, Tensor
+from autograd_diagnosis.trace.errors import Problem
+from autograd_diagnosis.trace.events import OptimizerEvent, tensors_in
 from autograd_diagnosis.trace.evidence import LONG_RUN
 from autograd_diagnosis.trace.levels import Level
-from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
-from autograd_diagnosis.trace.steps import parameters_of
-from pytest_autograd.rerun.rewind import messages
-from pytest_autograd.rerun.rewind.hold import Hold, drop_gradients
-from pytest_autograd.rerun.rewind.models import Models
-from pytest_autograd.rerun.rewind.playback import Playback
-from pytest_autograd.rerun.rewind.snapshot_file import SnapshotError
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.policy import Finish
+from autograd_diagnosis.trace.tables import now
+from pytest_autograd.rerun.rewind.harm import Harm
+from pytest_autograd.rerun.rewind.noter import Noter
+from pytest_autograd.rerun.rewind.notes import MAX_BYTES
+from pytest_autograd.rerun.rewind.second_run import SecondRun
 from pytest_autograd.rerun.rewind.snapshots import Snapshots
-from pytest_autograd.rerun.rewind.tape import StepInputs, Tape, loader_name
-from pytest_autograd.rerun.rewind.tracer import Depth, Tracer
-from pytest_autograd.rerun.rewind.untraced import (
-    LOOP_ENDED,
-    NO_CAUSE,
-    NOT_BACK,
-    BadStep,
-    untraced_finding,
-)
 from pytest_autograd.run.policies import Checks, RunPolicy
 
 __tracebackhide__ = True
 
 TRACED_STEPS = 10
-_PASSES_WITHOUT_A_STEP = 1000  # After this many, the user is told at once.
-_MAX_STEPS_BEFORE_RESUMING = 50
+MAX_OPS = 200  # With more outside modules in a step, their notes may cost a tenth of it at most.
+_SECONDS_TO_REPORT_AN_OP = 4e-6
+_MAX_PASSES = 256
+_FEW = 8
+
+UNTRACED = "the steps that were not traced were checked only for NaN, inf and divergence"
+MODULES_ALONE = (
+    f"a step has over {MAX_OPS} ops outside modules, so only the calls of modules were noted"
+)
+STEPS_IN_BACKWARD = "a step that is taken inside a backward pass was not watched"
+CAPTURED = "the steps of a captured CUDA graph were not watched"
+_NOT_BACK = "run again, the step gave finite values, so the fault depends on something not noted"
 
 
 class Host(Protocol):
@@ -47,345 +55,312 @@ class Host(Protocol):
 
     collector: Collector
 
-    def tell(self, message: str) -> None:
-        """Print a message now."""
-
-    def show_findings(self) -> None:
-        """Print and store what is new, and stop in the debugger, but let the program live."""
-
-    def abort(self, finding: Finding) -> NoReturn:
-        """End the program."""
+    def end_program(self, finding: Finding) -> None:
+        """End the program, if that is wanted and leaves nobody waiting."""
 
 
 class Rewinder(RunPolicy):
-    """Watches the training on one engine.
+    """Watches the training on one engine."""
 
-    A run is healthy until its first bad step. From then on every step is held, while the loop is
-    given that step again. A resumed run is held until its snapshot is loaded, and is then played
-    the same way.
-    """
+    wants_outer_calls = True
 
     def __init__(self, host: Host, adapter: Adapter, checks: Checks) -> None:
-        super().__init__(adapter, host.collector, checks)
-        collector = host.collector
+        recorders: Checks = [Noter, Harm, BatchRows]
+        if host.collector.settings.snapshot is not None:
+            recorders = [*recorders, Snapshots]
+        super().__init__(adapter, host.collector, [*recorders, *checks])
+        self.wants_outer_ops = True
         self._host = host
-        self._extras = adapter.state.extras
-        self._engine = adapter.state.engine
-        self._tracer = Tracer(adapter, collector, checks)
-        self._streams = RandomStreams(adapter.state.extras)
-        self._models = Models(adapter.state, self._streams, collector.spans.is_user_code)
-        self._tape = Tape(self._engine, self._streams, self._models)
-        self._hold = Hold()
-        self._steps = 0
-        self._passes = 0
-        self._scaler: Any = None  # That of the latest step.
-        self._has_stepped = False
-        self._passes_at_look = 0
-        self._random_at_step: RandomState | None = None
-        self._looks = 0  # How often this step's gradients were looked at.
-        self._is_warming_up = collector.settings.resume is None
-        self._suspected_until = 0
-        self._has_compiled_code = False
-        self._probed_step = 0  # This step is traced for the terms of its loss.
-        self._probed_norm = 0.0
-        self._bad: BadStep | None = None
-        self._playback: Playback | None = None
-        self._is_resumed = collector.settings.resume is not None
-        self._awaits_snapshot = self._is_resumed
-        self._snapshots = Snapshots(collector, self._extras, self._models)
-        self._held_steps = 0  # Those before the snapshot is loaded.
-        self._verdict: Finding | None = None
-
-    @property
-    def _is_healthy(self) -> bool:
-        return self._playback is None and not self._awaits_snapshot
+        self._trace = adapter.trace
+        self._state = adapter.state
+        self._is_tracing = self._is_warming_up = True
+        self._traced_until = TRACED_STEPS  # A step's number.
+        self._bad_passes = 0  # How many of the latest passes were not finite.
+        self._harmless_faults = 0
+        self._passes_without_step = self._updates_by_hand = self._last_pass_at = 0
+        self._is_first_look = True  # A step with a closure is looked at after each call of it.
+        self._operands: list[Tensor] = []  # Those of the op that waits for a look.
+        self._largest_norm = 0.0
+        self._ops, self._seconds, self._began_at, self._costly_steps = 0, 0.0, 0.0, 0
+        self._notes_modules_alone = False
 
     def start(self) -> None:
-        self.adapter.start(self.collector, self.checks, Level.STEPS, self)
-        self._switch_trace()
+        self.adapter.start(self.collector, self.checks, Level.OPS, self)
+        self._context = self._trace.dispatch.context
+        self._noter, self._harm = self._context.check(Noter), self._context.check(Harm)
+        self._snapshots: Snapshots | None = self._context.handlers.get(Snapshots)
 
-    def stop(self) -> None:
-        self._hold.end()
-        super().stop()
+    def outer_call(
+        self, op: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Finish | None:
+        began, extras, finish = time.perf_counter(), self._state.extras, []
+        if extras.is_capturing():
+            self.collector.unwatched[CAPTURED] = None
+            return None
+        if not op and self._notes_modules_alone:
+            self._want_ops(False)
+        modes = extras.modes()
 
-    def next_batch(self, fetch: Fetch, load: Callable[[], None]) -> None:
-        loader = loader_name(fetch.dataset, fetch.sampler)
-        if self._playback is not None:
-            with self._tracer.unseen():
-                if (again := self._playback.next_batch(loader)) is not None:
-                    fetch.batch = rebuilt(again.batch, self._engine.tensor_type, cloned)
-                    fetch.indices = again.indices
-                    return
-        try:
-            load()
-        except StopIteration:
-            self._tape.loader_ended(loader, self._passes)
-            raise
-        if self._playback is None:
-            with self._tracer.unseen():
-                self._tape.add(loader, fetch.batch, fetch.indices, self._passes)
+        def note() -> None:
+            finish.append(self._note(op, function, (args, kwargs), modes))
 
-    def backward_ended(self) -> None:
-        self._passes += 1
-        if self._passes == _PASSES_WITHOUT_A_STEP and not self._has_stepped:
-            self._host.tell(messages.no_step_yet(self._passes))
+        self._trace.guarded(note)
+        if finish == [NotImplemented]:
+            self._operands = tensors_in(args, self._state.engine.tensor_type)
+            self._look()
+            self._operands = []
+            return None if self._is_tracing else self.outer_call(op, function, args, kwargs)
+        if op:
+            self._ops += 1
+            self._seconds += time.perf_counter() - began + _SECONDS_TO_REPORT_AN_OP
+        return finish[0] if finish else None
 
-    def step_started(self, optimizer: Any) -> None:
-        if self._is_in_backward():
-            self.collector.unwatched[messages.STEPS_IN_BACKWARD] = None
-            return
-        if self._verdict is not None:  # The program has caught its end, and trains on.
-            self._host.abort(self._verdict)
-        self._hold.end()
-        self._has_stepped, self._looks, self._random_at_step = True, 0, None
-        with self._tracer.unseen():
-            self._models.meet(optimizer)
-            self._models.find_models()
-            if self._is_healthy and self._passes == self._passes_at_look:
-                self._random_at_step = self._streams.read()
-
-    def step_due(self, step: OptimizerEvent, closure: Callable[[], Any] | None) -> None:
-        """A closure that holds all of a step's passes is run again at once, where it goes bad."""
-        optimizer, self._scaler = step.optimizer, step.scaler
-        if self._is_in_backward():
-            return
-        self._hold.end()
-        if self._looks and optimizer.param_groups[0].get("line_search_fn") and self._is_healthy:
-            return  # A line search backs away from a trial point that overflows.
-        self._look(step)
-        random = self._random_at_step
-        if self._bad is not None and closure and random is not None and self._are_ranks_ready():
-            self._tracer.switch(Depth.ERRORS)
-            with self._tracer.unseen():
-                drop_gradients(optimizer)
-                self._streams.restore(random)
-                self._models.restore_buffers(self._bad.take.buffers)
-            self._count_from(self._bad.take)
-            closure()
-            self._look(step)
-        self._hold_if_needed(optimizer)
-
-    def step_ended(self, step: OptimizerEvent) -> None:
-        if self._is_in_backward():
-            return
-        self._hold.end()
-        if self._is_healthy:
-            self._steps += not step.record.is_skipped
-            with self._tracer.unseen():
-                self._tape.step_ended(self.collector.backward_count)
-        elif self._awaits_snapshot:
-            self._resume_if_due(step.optimizer)
-        else:
-            self._play_on()
-        self._switch_trace()
-
-    def _is_in_backward(self) -> bool:
-        backward = self.adapter.trace.thread.backward
-        return backward is not None and not backward.is_over
-
-    def check_suspects(self) -> None:
-        """A check has evidence that later steps may still disprove."""
-        self._suspected_until = self._steps + len(self._models.optimizers)
+    def _note(self, name: str, function: Any, arguments: Any, modes: Modes) -> Any:
+        """Return NotImplemented where the notes have to be looked at before this call."""
+        noter, notes = self._noter, self._noter.notes
+        if notes.size > MAX_BYTES:
+            notes.size = 2 * sum(note.size for note in notes.alive())
+        if notes.size > MAX_BYTES or len(notes.passes) > _MAX_PASSES or len(notes.bad_tests) > _FEW:
+            return NotImplemented
+        if not name:
+            return noter.note_call(function, arguments, modes)
+        if name == "grad" and notes.passes and self._updates_by_hand:
+            return NotImplemented  # An update by hand begins here.
+        op = op_named(name)
+        targets = noter.targets_of(op, arguments)
+        if targets and notes.passes and not op.changes_flag and name != "register_hook":
+            is_update = any(map(noter.is_weight, targets))
+            self._updates_by_hand += is_update and name != "set_grad"
+            if is_update or (op.plain == "zero" and noter.is_gradient(targets[0])):
+                return NotImplemented
+        if self._notes_modules_alone and not op.aliases:
+            return None
+        return noter.note_op(op, function, arguments, modes, targets)
 
     def compiled_call(self) -> None:
-        """Eager code rounds and draws otherwise, so a healthy run gives up the trace instead."""
-        if self._is_resumed or not self._is_healthy:
-            return
-        if self._is_warming_up:
-            self.collector.unwatched[messages.STAYS_COMPILED] = None
-        self._has_compiled_code, self._is_warming_up = True, False
-        self._tracer.switch(Depth.OFF)
+        """Compiled code other than a module's may update the weights."""
+        thread = self._state.thread
+        if self._noter.notes.passes and not (thread.is_in_module or thread.step_depth):
+            self._look()
 
-    def program_ended(self, error: BaseException | None) -> None:
-        self.adapter.conclude()
-        self._hold.end()
-        remarks = self.collector.remarks
-        if self.collector.traced_passes < self.collector.backward_count:
-            self.collector.unwatched[messages.UNTRACED_STEPS] = None
-        if self._verdict is not None or not self._passes:
-            return
-        if not self._has_stepped:
-            remarks[messages.NO_OPTIMIZER] = None
-        elif self._bad is not None:
-            self._verdict = self._first_error() or self._report_untraced(LOOP_ENDED)
-        elif self._awaits_snapshot:
-            remarks[messages.NEVER_RESUMED] = None
-        elif self._playback is not None and self._first_error() is None:
-            remarks[messages.resume_cut_short(self._steps + 1, self._playback.played)] = None
-        elif self._is_healthy and not self._tracer.finds_errors and error is not None:
-            self._note_untraced_failure()
+    def before_clearing(self) -> None:
+        if self._noter.notes.passes:
+            self._look()
 
-    def _note_untraced_failure(self) -> None:
-        if self._first_error() is None:
-            remark = messages.failed_untraced(self._steps + 1, self._tape.current.passes)
-            self.collector.remarks[remark] = None
-            with self._tracer.unseen():
-                takes = self._tape.up_to_unfinished_step()
-                self._snapshots.save(takes, self._steps + 1, self._scaler)
-
-    def _look(self, step: OptimizerEvent) -> None:
-        record, spoilt = step.record, []
-        has_passes, self._passes_at_look = self._passes > self._passes_at_look, self._passes
-        with self._tracer.unseen():
-            spoilt = record.non_finite_parameters
-            if self._looks or (has_passes and self._models.optimizer_count > 1):
-                spoilt = self._with_non_finite_gradients()
-            if self._is_healthy and not self._looks and not spoilt:
-                self._plan_probe(record)
-        self._looks += 1
-        if not spoilt:
+    def backward_ended(self) -> None:
+        collector, thread = self.collector, self._state.thread
+        self._passes_without_step += 1
+        if not self._is_tracing:
+            self._want_ops(True)  # An update by hand has to be seen.
+            if thread.is_in_outer_call and not thread.step_depth:
+                self._look()  # A step may follow within the same call.
+            elif self._harm.was_updated_again():
+                self._end()
             return
-        if not self._is_healthy and not has_passes:
-            return  # These gradients are left over from the pass that an earlier step was held for.
-        if self._awaits_snapshot and self._snapshots.to_resume().step > 1:
+        was_bad, since, self._last_pass_at = self._bad_passes, self._last_pass_at, now()
+        self._bad_passes = self._bad_passes + 1 if collector.saw_non_finite else 0
+        collector.saw_non_finite = False
+        if self._passes_without_step == 1:
             return
-        if not self._is_bad_on_some_rank(record):
+        self._updates_by_hand += any(x.written_at > since for _, x in self._state.leaves.pairs())
+        has_updated = self._updates_by_hand >= TRACED_STEPS or not self._is_warming_up
+        is_done = self._passes_without_step >= (TRACED_STEPS if has_updated else LONG_RUN)
+        if (was_bad and self._harm.settle()) or (is_done and not self._bad_passes):
+            self._stop_tracing()
+
+    def step_started(self, optimizer: Any) -> None:
+        self._is_first_look = True
+
+    def step_due(self, step: OptimizerEvent) -> None:
+        if self._trace.is_in_backward:
+            self.collector.unwatched[STEPS_IN_BACKWARD] = None
             return
-        if self._bad is None:
-            self._begin_rewind(record, spoilt)
-        if self._tracer.finds_errors:
-            self._end_with_cause(step.optimizer)
+        is_first, self._is_first_look = self._is_first_look, False
+        if is_first and not step.record.is_skipped and self._harm.has_any_of(step.parameters):
+            self._end()
+        if is_first:
+            self._look(step)
+        elif not step.optimizer.param_groups[0].get("line_search_fn"):
+            self._look()  # A line search backs away from a trial point that overflows.
+        else:
+            self._clear()
 
-    def _with_non_finite_gradients(self) -> list[str]:
-        """One pass may feed several optimizers, and then none of them may step."""
-        state = self.adapter.state
-        held = [each for optimizer in self._models.optimizers for each in parameters_of(optimizer)]
-        held = [each for each in held if each.grad is not None]
-        finite = state.are_finite([each.grad for each in held])
-        path_of = state.sites.modules.path
-        return [path_of(x) or "a weight" for x, ok in zip(held, finite, strict=True) if not ok]
-
-    def _plan_probe(self, record: StepRecord) -> None:
-        step = self._steps + 1
-        if record.has_bad_loss and not self._tracer.finds_errors:
-            self.collector.remarks.setdefault(messages.BAD_LOSS_ONLY)
+    def step_ended(self, step: OptimizerEvent) -> None:
+        if self._trace.is_in_backward:
+            return
+        self._passes_without_step = self._updates_by_hand = 0
+        count, record = self.collector.step_count, step.record
         # Each time that the gradients triple, the next step is traced for the terms of its loss.
         norm = math.hypot(*(each.unclipped_norm or 0.0 for each in record.weights))
-        if self._is_warming_up or norm > RANGE * self._probed_norm:
-            self._probed_norm = max(norm, self._probed_norm)
-            if not self._is_warming_up and not self._has_compiled_code:
-                self._probed_step = step + len(self._models.optimizers)
-
-    def _hold_if_needed(self, optimizer: Any) -> None:
-        if self._is_healthy:
+        has_grown = RANGE * self._largest_norm < norm < math.inf
+        if has_grown or (self._is_warming_up and self._largest_norm < norm < math.inf):
+            self._largest_norm = norm
+        if not self._is_tracing:
+            self._want_ops(not self._notes_modules_alone)
+            if has_grown and not self._state.extras.is_capturing():
+                self._trace_errors(len(self._state.optimizers))
             return
-        playback = self._playback
-        if self._bad is None and playback is not None and playback.is_at_last_take:
-            self._host.tell(messages.resumed_cleanly(self._steps + 1, playback.bad.flaw))
-            self._playback = None
+        is_spoilt = (self._bad_passes or self.collector.findings) and self._harm.settle()
+        is_done = count >= self._traced_until and not self._bad_passes
+        if is_spoilt or is_done or self._bad_passes >= LONG_RUN:
+            self._stop_tracing()
+
+    def check_suspects(self) -> None:
+        """A check has evidence that later steps may disprove, so the first steps' trace goes on."""
+        if self._is_warming_up:
+            until = self.collector.step_count + len(self._state.optimizers) + 1
+            self._traced_until = max(self._traced_until, min(until, LONG_RUN))
+
+    def program_ended(self, error: BaseException | None) -> None:
+        collector, notes = self.collector, self._noter.notes
+        lost = Problem.DEVICE, Problem.OUT_OF_MEMORY
+        if error is None or self._is_tracing:
+            self._look()
+        elif self.adapter.classify(error).problem not in lost and (roots := notes.alive()):
+            self._trace_errors()
+            SecondRun(self._noter, notes.passes, with_other_ranks=False).run(roots, error)
+            self._clear()
+            for each in wrapped_errors(error):
+                self.adapter.program_failed(each)
+            if self._snapshots is not None:
+                self._snapshots.save()
+        self.adapter.conclude()
+        self._harm.settle(is_last=True)
+        if self._bad_passes >= _FEW:
+            collector.remarks[f"the last {self._bad_passes} backward passes were not finite"] = None
+        if collector.traced_passes < collector.backward_count:
+            collector.unwatched[UNTRACED] = None
+
+    def _look(self, step: OptimizerEvent | None = None) -> None:
+        """Find out whether what was noted is finite, and run it again if it is not."""
+        notes, harm = self._noter.notes, self._harm
+        if self._is_tracing:
+            if (
+                step
+                and self._snapshots
+                and step.record.non_finite_parameters
+                and self._is_fault(step)
+            ):
+                self._trace.guarded(self._snapshots.save)
             return
-        with self._tracer.unseen():
-            self._hold.begin(optimizer)
-
-    def _is_bad_on_some_rank(self, record: StepRecord) -> bool:
-        """Under a loss scaler, only the rank whose own loss is bad can tell it from an overflow."""
-        # Overflows are how a scaler finds its scale, but it never needs one below 1.
-        is_bad = record.loss_scale is None or record.has_bad_loss or record.loss_scale < 1
-        ranks = self._extras.ranks(self._models.trained)
-        if ranks is None or not ranks.share_gradients:
-            return is_bad
-        return any(ranks.exchange(is_bad) or [is_bad])
-
-    def _are_ranks_ready(self) -> bool:
-        """To run a closure again adds collectives, so all ranks have to do it or none."""
-        ranks = self._extras.ranks(self._models.trained)
-        return ranks is None or ranks.exchange(True) is not None
-
-    def _begin_rewind(self, record: StepRecord, spoilt: list[str]) -> None:
-        with self._tracer.unseen():
-            site = self._tracer.adapter.state.sites.capture("step", sys._getframe())
-            take = self._tape.current if self._playback is None else self._playback.bad
-            self._bad = BadStep(
-                self._steps + 1, self.collector.backward_count, site, record, spoilt, take
-            )
-            if self._playback is not None:
-                return
-            takes = self._tape.up_to_this_step()
-            self.collector.clues.spoilt_weight = self._models.spoilt_weight()
-            self._playback = Playback(takes, self._streams, self._models)
-            self._awaits_snapshot = False
-            if not self._tracer.finds_errors:
-                self._host.tell(messages.rewinding(self._steps + 1))
-            self._snapshots.save(takes, self._steps + 1, self._scaler)
-
-    def _play_on(self) -> None:
-        assert self._playback is not None
-        if self._playback.is_at_last_take:
-            self._end(self._report_untraced(NOT_BACK))
-        with self._tracer.unseen():
-            self._playback.advance()
-        self._count_from(self._playback.bad)
-
-    def _count_from(self, take: StepInputs) -> None:
-        """A step that is run again keeps its number, and its passes keep theirs."""
-        collector = self.collector
-        collector.step_count, collector.backward_count = self._steps, take.passes
-        collector.traced_passes = min(collector.traced_passes, take.passes)
-
-    def _end_with_cause(self, optimizer: Any) -> NoReturn:
-        self._tracer.adapter.optimizers.step_held(optimizer)
-        self._host.show_findings()
-        finding = self._first_error()
-        # The rank with the cause has printed it by now, so no launcher can kill it too early.
-        if (ranks := self._extras.ranks(self._models.trained)) is not None:
-            root = self.collector.spans.root
-            theirs = ranks.exchange(finding and encode_finding(finding, root)) or []
-            if finding is None and any(theirs):
-                finding = decode_finding(next(filter(None, theirs)), root)
-        self._end(finding or self._report_untraced(NO_CAUSE))
-
-    def _end(self, finding: Finding) -> NoReturn:
-        self._verdict = finding
-        if self._bad is not None:
-            with self._tracer.unseen():
-                self._models.restore_buffers(self._bad.take.buffers)
-        self._host.show_findings()
-        self._host.abort(finding)
-
-    def _first_error(self) -> Finding | None:
-        return next((f for f in self.collector.findings if f.severity is Severity.ERROR), None)
-
-    def _report_untraced(self, reason: str) -> Finding:
-        assert self._bad is not None
-        diagnosis = untraced_finding(self._bad, reason, self.collector, self._engine.name)
-        self.collector.report(diagnosis)
-        return diagnosis.finding
-
-    def _switch_trace(self) -> None:
-        if self._has_stepped:
-            self.collector.step_count = self._steps
-        # A few steps prove little, so the trace follows a suspicion for as long as a check would.
-        is_settled = self._steps > self._suspected_until or self._steps >= LONG_RUN
-        if self._is_warming_up and self._steps >= TRACED_STEPS and is_settled and self._is_healthy:
-            self._is_warming_up = False
-            self.adapter.conclude(Level.OPS)
-            self._tracer.switch(Depth.OFF)
-            self.collector.announce()
-        if not self._is_healthy:
-            depth = Depth.ERRORS
-        elif self._is_warming_up or self._is_resumed:
-            depth = Depth.FULL
-        elif self._steps < self._probed_step and not self._has_compiled_code:
-            depth = Depth.TERMS
+        found: list[tuple[bool, list[Tensor]]] = []
+        self._trace.guarded(lambda: found.append(harm.non_finite(notes.passes, step)))
+        has_bad_loss, leaves = found[0] if found else (False, [])
+        if not (has_bad_loss or leaves or notes.bad_tests):
+            self._bad_passes = 0 if notes.passes else self._bad_passes
+            harm.explanation = harm.explanation if harm.has_any() else None
+        elif self._bad_passes and harm.has_any():
+            self._bad_passes += len(notes.passes)  # These follow from what has been reported.
         else:
-            depth = Depth.OFF
-        self._tracer.switch(depth)
+            self._bad_passes += 1
+            self._rewind(step, has_bad_loss, leaves)
+        self._clear(step)
 
-    def _resume_if_due(self, optimizer: Any) -> None:
-        """The script shows its optimizers, and through them its model, only by stepping."""
-        saved = self._snapshots.to_resume()
-        self._held_steps += 1
-        if not saved.is_due(self._models, optimizer):
-            if self._held_steps < _MAX_STEPS_BEFORE_RESUMING:
+    def _rewind(
+        self, step: OptimizerEvent | None, has_bad_loss: bool, leaves: list[Tensor]
+    ) -> None:
+        notes, harm, clues = self._noter.notes, self._harm, self.collector.clues
+        is_scaled = step is not None and step.scaler is not None
+        if not leaves or is_scaled:  # A loop may skip steps all the time, and has to stay quick.
+            self._harmless_faults += 1
+            if self._harmless_faults > _FEW and self._harmless_faults.bit_count() > 1:
                 return
-            count = len(self._models.optimizers)
-            raise SnapshotError(messages.other_optimizers(saved.file, saved.optimizer_count, count))
-        with self._tracer.unseen():
-            takes = saved.load_into(self._models, self._scaler)
-            self._playback = Playback(takes, self._streams, self._models)
-            self.collector.clues.recalled = saved.onset
-            self._steps, self._awaits_snapshot = saved.step - 1, False
-            self._snapshots.release()
-        if self._playback is None:
-            raise SnapshotError(f"the snapshot {saved.file} could not be loaded into this program")
-        self._play_on()
+        ranks = harm.ranks()
+        is_shared = ranks is not None and ranks.share_gradients
+        is_fault = step is None or self._is_fault(step, has_bad_loss)
+        self._trace_errors(1)
+        if not is_fault:
+            return
+        self._trace.guarded(harm.before_bad_step)
+        if step is not None and leaves and self._snapshots is not None:
+            self._trace.guarded(self._snapshots.save)
+        # The ranks have the same gradients only at a step. Elsewhere a pass might wait for them.
+        is_together = is_shared and step is not None and bool(leaves)
+        second = SecondRun(
+            self._noter, () if is_shared and not is_together else notes.passes, is_together
+        )
+        try:
+            second.run(notes.bad_tests)
+        except Exception as error:
+            self._trace.fault(error)
+        clues.reason_not_replayable = second.reason_not_replayable
+        self._trace.guarded(self._hand_over, second, has_bad_loss, leaves, is_scaled)
+        self.collector.saw_non_finite = False
+
+    def _hand_over(
+        self, second: SecondRun, has_bad_loss: bool, leaves: list[Tensor], is_scaled: bool
+    ) -> None:
+        check, passes = self._context.check(NonFinite), self._noter.notes.passes
+        if (
+            check.adopt_origins(second.twins, [*(x.grad for x in leaves), *self._operands])
+            or not passes
+        ):
+            return
+        if self._harm.explanation is not None and not leaves:
+            return
+        self.collector.clues.reason_not_replayable = second.reason_not_replayable or _NOT_BACK
+        if self._harm.ranks() is not None and not has_bad_loss:
+            return  # It may have come from another rank.
+        kind = Kind.NAN_FORWARD if has_bad_loss else Kind.NAN_GRADIENT
+        victim = "the loss" if has_bad_loss else "a gradient"
+        diagnosis = self._harm.describe(kind, victim, passes[-1].note.site, passes[0].number)
+        if leaves and not is_scaled:
+            check.follow_untraced(leaves, diagnosis)
+        else:
+            self._harm.warn(diagnosis)
+
+    def _is_fault(self, step: OptimizerEvent, has_bad_loss: bool = False) -> bool:
+        """Overflows are how a loss scaler finds its scale, but it never needs one below 1."""
+        record, ranks = step.record, self._harm.ranks()
+        has_bad_loss |= record.has_bad_loss
+        is_fault = record.loss_scale is None or has_bad_loss or record.loss_scale < 1
+        if ranks is None or not ranks.share_gradients or not record.non_finite_parameters:
+            return is_fault
+        return any(ranks.exchange(is_fault) or [is_fault])
+
+    def _clear(self, step: OptimizerEvent | None = None) -> None:
+        ended = time.perf_counter()
+        is_costly = self._ops > MAX_OPS and self._seconds > (ended - self._began_at) / 10
+        self._costly_steps = self._costly_steps + 1 if is_costly else 0
+        self._ops, self._seconds, self._began_at = 0, 0.0, ended
+        if self._costly_steps >= 3:  # One may have had an evaluation in it.
+            self._notes_modules_alone = True
+            self.collector.unwatched[MODULES_ALONE] = None
+        if self._notes_modules_alone:
+            self._noter.notes.clear(calls=None)
+        elif step is None or self._is_tracing or len(self._state.optimizers) < 2:
+            self._noter.notes.clear()
+        else:
+            self._trace.guarded(self._noter.keep_independent_of, [x for x, _ in step.parameters])
+
+    def _want_ops(self, is_wanted: bool) -> None:
+        if is_wanted != self.wants_outer_ops or not self._passes_without_step:
+            self.wants_outer_ops = is_wanted
+            self.adapter.wanted_ops_changed()
+
+    def _trace_errors(self, steps: int = 0) -> None:
+        """Warnings need an unbroken row of steps, so their checks stay off."""
+        self._is_tracing, self._passes_without_step = True, 0
+        self._traced_until = self.collector.step_count + steps
+        checks = [each for each in self.checks if not _only_warns(each)]
+        self.adapter.set_level(self.collector, Level.OPS, checks)
+
+    def _stop_tracing(self) -> None:
+        self.adapter.conclude(Level.OPS)
+        if self._is_warming_up:
+            self._noter.streams.find_generators(self.collector.spans.is_user_code)
+        self._is_tracing = self._is_warming_up = False
+        self.wants_outer_ops = True
+        self.collector.clues.reason_not_replayable = self.collector.clues.spoilt_weight = ""
+        self._clear()
+        self.adapter.set_level(self.collector, Level.STEPS)
+        self.collector.announce()
+
+    def _end(self) -> None:
+        if self._harm.error is not None:
+            self._host.end_program(self._harm.error)
+
+
+def _only_warns(check: type) -> bool:
+    kinds = check.kinds if issubclass(check, Check) else ()
+    return bool(kinds) and all(kind.severity is Severity.WARNING for kind in kinds)

@@ -2,6 +2,7 @@ import pytest
 
 import autograd_core
 import autograd_core.utils.data
+from tests.pytest_autograd.rewind.training import raise_internal_faults  # noqa: F401
 
 
 @pytest.fixture

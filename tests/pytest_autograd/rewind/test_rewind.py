@@ -1,5 +1,6 @@
-"""The first bad step is held and run again, whatever the shape of the loop."""
+"""The first bad step is run again from its notes, whatever the shape of the loop."""
 
+import collections
 import gc
 import itertools
 import random
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import pytest_autograd
+from pytest_autograd.rerun.rewind import rewinder
 from tests.pytest_autograd.rewind.training import (
     finding_of,
     loss_of,
@@ -28,19 +30,55 @@ def adam(torch, model):
     return torch.optim.Adam(model.parameters())
 
 
-def test_the_step_is_named_and_nothing_of_it_stays(torch):
-    def job():
-        torch.manual_seed(1)
-        model = make_model(torch)
-        return model, adam(torch, model), make_loader(torch)
+def test_a_run_ends_when_spoilt_weights_are_about_to_be_stepped_again(torch, capsys):
+    model, printed = make_model(torch), []
 
-    expected, optimizer, loader = job()
-    train(expected, optimizer, itertools.islice(loader, 12))
-    model, optimizer, loader = job()
-    finding = finding_of(lambda: train(model, optimizer, loader))
+    def run():
+        for batch in make_loader(torch):
+            train(model, optimizer, [batch])
+            printed.append(capsys.readouterr().err)
+
+    optimizer = adam(torch, model)
+    finding = finding_of(run)
     assert names_the_cause(finding) and finding.step == 13 and ROW in notes(finding)
-    assert state_of(model) == state_of(expected)
-    assert len(optimizer.param_groups[0]["params"]) == 6
+    assert len(printed) == 13 and "error[nan-forward]: log made -inf" in printed[-1]
+
+
+def test_a_loop_that_updates_by_hand_ends_too(torch):
+    model, seen = torch.nn.Linear(4, 1), []
+
+    def run():
+        for x, y in make_loader(torch, size=400):
+            seen.append(x)
+            model.zero_grad()
+            loss_of(model, x, y).backward()
+            with torch.no_grad():
+                for weight in model.parameters():
+                    weight -= 0.01 * weight.grad
+
+    assert names_the_cause(finding_of(run)) and len(seen) <= 16
+
+
+def test_keep_going_never_ends_a_run_and_stays_light(torch, capsys):
+    model, reached = make_model(torch), []
+
+    def run():
+        train(model, adam(torch, model), make_loader(torch, size=400))
+        reached.append("the end")
+
+    assert names_the_cause(finding_of(run, rewind=True, keep_going=True)) and reached
+    assert "1 error in 50 backward passes, of which 10 were" in capsys.readouterr().err
+
+
+def test_allowed_kinds_and_ignored_lines_end_nothing(torch):
+    def ignored(model, x, y):
+        return model(x).mean() * y.log().mean()  # autograd: ignore[nan-forward]
+
+    for loss, allow in (loss_of, ["nan-forward"]), (ignored, []):
+        model = make_model(torch)
+        with pytest_autograd.watch(rewind=True, allow=allow) as block:
+            train(model, adam(torch, model), make_loader(torch), loss)
+        assert not block.findings
 
 
 def test_a_healthy_run_is_the_same_bit_for_bit(torch, capsys):
@@ -141,7 +179,7 @@ def test_a_closure_runs_again_even_in_the_last_step(torch, kind):
     assert names_the_cause(finding) and finding.step == 13
 
 
-def scaled_training(torch, model, scaler, loader, loss_of=loss_of):
+def scaled_training(torch, model, scaler, loader, loss_of):
     optimizer = adam(torch, model)
     for x, y in loader:
         optimizer.zero_grad()
@@ -162,20 +200,12 @@ def test_a_scalers_overflows_are_no_bad_step(torch):
     assert not block.findings and scaler.get_scale() <= 2.0**16
 
 
-def test_a_bad_loss_under_a_scaler(torch):
-    model, scaler = make_model(torch), torch.amp.GradScaler("cpu")
-    finding = finding_of(lambda: scaled_training(torch, model, scaler, make_loader(torch)))
-    assert names_the_cause(finding) and ROW in notes(finding)
-
-
-def test_of_two_optimizers_for_one_pass_neither_steps(torch):
+def test_two_optimizers_for_one_pass(torch):
     model, extra = make_model(torch), torch.nn.Parameter(torch.ones(1))
     first, second = adam(torch, model), torch.optim.SGD([extra], 0.01)
-    before = []
 
     def run():
         for x, y in make_loader(torch):
-            before.append(model[0].weight.tolist())
             first.zero_grad()
             second.zero_grad()
             penalty = (extra * y).sqrt().mean()  # the cause
@@ -185,7 +215,6 @@ def test_of_two_optimizers_for_one_pass_neither_steps(torch):
 
     finding = finding_of(run)
     assert names_the_cause(finding) and finding.kind == "nan-gradient" and ROW in notes(finding)
-    assert model[0].weight.tolist() == before[12]
 
 
 def test_two_optimizers_that_take_turns(torch):
@@ -201,14 +230,66 @@ def test_two_optimizers_that_take_turns(torch):
     assert names_the_cause(finding) and finding.step == 26 and ROW in notes(finding)
 
 
-@pytest.mark.parametrize("size, reason", [(160, "did not come back"), (104, "program ended first")])
-def test_a_step_that_cannot_be_had_again(torch, size, reason):
-    model, (x, y) = make_model(torch), make_data(torch, size)
-    batches = zip(x.split(8), y.split(8), strict=True)
-    finding = finding_of(lambda: train(model, adam(torch, model), batches))
-    assert finding.uncertain and finding.step == 13 and reason in notes(finding)
-    assert "in step 12, the loss was" in notes(finding) and "--from-step 13" in finding.help
-    assert all(each.isfinite().all() for each in model.state_dict().values())
+def test_a_fault_that_does_not_come_back_is_still_an_error(torch):
+    calls = itertools.count(1)
+
+    class Flaky(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) / (next(calls) - 13)
+
+    model = Flaky(4, 1)
+    finding = finding_of(lambda: train(model, adam(torch, model), make_loader(torch, bad=None)))
+    assert finding.uncertain and finding.step == 13 and "--from-step 13" in finding.help
+    assert "run again, the step gave finite values" in notes(finding)
+
+
+def test_weights_that_the_last_step_has_spoilt_are_an_error(torch):
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def run():
+        for step, batch in enumerate(make_loader(torch, bad=None), 1):
+            optimizer.param_groups[0]["lr"] = float("nan") if step == 20 else 0.01
+            train(model, optimizer, [batch])
+
+    assert "a NaN or inf reached `" in finding_of(run).message
+
+
+@pytest.mark.parametrize("place", ["inside", "outside"])
+def test_many_small_ops_are_not_noted(torch, capsys, place):
+    class Model(torch.nn.Linear):
+        def forward(self, x, y):
+            return super().forward(x).squeeze(-1) * y.log()  # the cause
+
+    def run():
+        for x, y in make_loader(torch, size=200, bad=165):
+            loss = model(x, y if place == "inside" else y + 1).square().mean() / y.min()
+            for _ in range(300):
+                loss = loss * 1
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+    model = Model(4, 1)
+    optimizer = adam(torch, model)
+    finding = finding_of(run)
+    assert "only the calls of modules were noted" in capsys.readouterr().err
+    assert finding.step == 21 and names_the_cause(finding) == (place == "inside")
+    assert ("not the ops between them" in notes(finding)) == (place == "outside")
+
+
+def test_an_error_of_the_engine_in_a_late_step_gets_its_line(torch):
+    def late_write(model, x, y):
+        scale = model(x).exp()
+        if not y.all():
+            scale += 1  # the cause
+        return scale.mean()
+
+    model = make_model(torch)
+    with pytest.raises(RuntimeError) as raised, pytest_autograd.watch(rewind=True):
+        train(model, adam(torch, model), make_loader(torch), late_write)
+    finding = raised.value.finding
+    assert finding.kind == "inplace-conflict" and names_the_cause(finding) and finding.step == 13
 
 
 def test_a_zero_among_the_weights_blames_no_row(torch):
@@ -250,19 +331,81 @@ def test_a_weight_that_an_update_has_spoilt_is_named(torch):
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def run():
-        for step, (x, y) in enumerate(make_loader(torch, bad=None), 1):
-            optimizer.param_groups[0]["lr"] = 1e38 if step == 15 else 0.01
-            train(model, optimizer, [(x, y * 100)])
+        for step, batch in enumerate(make_loader(torch, bad=None), 1):
+            optimizer.param_groups[0]["lr"] = float("nan") if step == 15 else 0.01
+            train(model, optimizer, [batch])
 
     finding = finding_of(run)
-    assert finding.step == 16 and "`weight` was not finite before this step" in notes(finding)
+    assert finding.step == 16 and "` was not finite before this step" in notes(finding)
 
 
-def test_a_loop_without_an_optimizer_is_told_so(torch, capsys):
+def test_a_loop_without_an_optimizer_is_watched_lightly(torch, capsys):
     weight = torch.ones(2, requires_grad=True)
     with pytest_autograd.watch(rewind=True):
-        weight.sum().backward()
-    assert "no optimizer took a step" in capsys.readouterr().err
+        for _ in range(50):
+            weight.square().sum().backward()
+            weight.data -= 0.01 * weight.grad
+            weight.grad = None
+    assert "no findings in 50 backward passes, of which 11 were" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["rewind", "snapshot"])
+@pytest.mark.parametrize("keeps", ["a sum", "the outputs", "no model", "graphs"])
+def test_an_evaluation_is_not_kept(torch, keeps, option):
+    class Batch:
+        def __init__(self, rows):
+            self.x = torch.ones(2, 4)
+            alive.add(self.x)
+
+    alive, model, total, outputs = weakref.WeakSet(), make_model(torch), 0, []
+    with pytest_autograd.watch(**{option: "bad.pt"}):
+        train(model, adam(torch, model), make_loader(torch, bad=None))
+        for batch in torch.utils.data.DataLoader(range(60), collate_fn=Batch):
+            with torch.set_grad_enabled(keeps == "graphs"):
+                output = batch.x.sum() if keeps == "no model" else model(batch.x)
+            total = total + output.sum().item() if keeps == "graphs" else total + output.sum()
+            outputs += [output] if keeps == "the outputs" else []
+        assert len(alive) <= (9 if keeps == "graphs" else 2)
+
+
+def test_what_is_kept_is_bounded_in_bytes(torch, monkeypatch):
+    monkeypatch.setattr(rewinder, "MAX_BYTES", 2**20)
+    alive, model, total = weakref.WeakSet(), make_model(torch), 0
+    with pytest_autograd.watch(rewind=True):
+        train(model, adam(torch, model), make_loader(torch, bad=None))
+        for _ in range(100):
+            alive.add(x := torch.ones(2**15))
+            total = total + x.sum()
+            assert len(alive) <= 9
+
+
+def test_batches_of_the_users_own_kinds_are_not_touched(torch):
+    class Attributes(dict):
+        __getattr__ = dict.__getitem__
+
+    class Lazy(collections.UserDict):
+        def __getitem__(self, key):
+            return self.data[key] + torch.randn(())
+
+    class Model(torch.nn.Linear):
+        def forward(self, batch):
+            return super().forward(batch["x"]).square().mean()
+
+    def run(kind):
+        torch.manual_seed(0)
+        model = Model(4, 1)
+        optimizer = adam(torch, model)
+        data = torch.randn(60, 4)
+        for batch in torch.utils.data.DataLoader(data, 2, collate_fn=lambda x: kind(x=x[0])):
+            optimizer.zero_grad()
+            model(batch).backward()
+            optimizer.step()
+        return state_of(model)
+
+    for kind in Attributes, Lazy:
+        with pytest_autograd.watch(snapshot="bad.pt"):
+            watched = run(kind)
+        assert watched == run(kind)
 
 
 def test_old_batches_and_models_are_let_go(torch):

@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -61,42 +62,50 @@ def test_another_process_gives_the_same_finding(project):
 
 
 def test_the_state_is_that_before_the_step(torch):
-    model, run = job(torch)
-    first = finding_of(run, snapshot="bad.pt")
+    def seeded_job():
+        torch.manual_seed(0)
+        model = make_model(torch)
+        return model, torch.optim.Adam(model.parameters()), make_loader(torch)
+
+    expected, optimizer, loader = seeded_job()
+    train(expected, optimizer, itertools.islice(loader, 12))
+    first = finding_of(lambda: train(*seeded_job()), snapshot="bad.pt")
     saved = torch.load("bad.pt", weights_only=True)
     assert (saved["version"], saved["step"]) == (1, 13)
     assert float(saved["optimizers"][0]["state"][0]["step"]) == 12
+    tensors = {**saved["weights"], **saved["others"]}
+    for name, values in state_of(expected).items():
+        assert tensors[f"`{name}` of model 1"].tolist() == values
 
-    resumed, run = job(torch, bad=None)  # Only the snapshot has the bad batch.
+    _, run = job(torch, bad=None)  # Only the snapshot has the bad batch.
     again = finding_of(run, resume="bad.pt")
     assert (again.spans[0].label, again.notes, again.step) == (
         first.spans[0].label,
         first.notes,
         13,
     )
-    assert state_of(resumed) == state_of(model)
 
 
 def test_a_fix_is_tried_and_training_goes_on(torch, capsys):
-    model, run = job(torch)
-    finding_of(run, snapshot="bad.pt")
+    finding_of(job(torch)[1], snapshot="bad.pt")
+    saved = torch.load("bad.pt")["weights"]["`0.weight` of model 1"]
     fixed, run = job(torch, loss_of=lambda model, x, y: loss_of(model, x, y + 1))
     with pytest_autograd.watch(resume="bad.pt") as block:
         run()
     assert not block.findings and "of step 13 are finite now" in capsys.readouterr().err
-    assert 0 < (fixed[0].weight - model[0].weight).abs().max() < 0.05
+    assert 0 < (fixed[0].weight - saved).abs().max() < 0.05
 
 
-def test_a_program_that_fails_on_its_own_is_traced_when_resumed(torch, capsys):
+def test_a_program_that_fails_on_its_own_is_explained_and_saved(torch, capsys):
     def checked_loss(model, x, y):
         loss = loss_of(model, x, y)
         if not loss.isfinite():
             raise FloatingPointError
         return loss
 
-    with pytest.raises(FloatingPointError), pytest_autograd.watch(snapshot="bad.pt"):
+    with pytest.raises(FloatingPointError) as raised, pytest_autograd.watch(snapshot="bad.pt"):
         job(torch, loss_of=checked_loss)[1]()
-    assert "the program failed in step 13, which was not traced" in capsys.readouterr().err
+    assert names_the_cause(raised.value.finding) and "before step 13" in capsys.readouterr().err
     with pytest.raises(FloatingPointError) as raised, pytest_autograd.watch(resume="bad.pt"):
         job(torch, loss_of=checked_loss, bad=None)[1]()
     assert names_the_cause(raised.value.finding)

@@ -24,4 +24,4 @@ def test_an_argument_that_is_no_closure(torch, argument):
             optimizer.step(model if argument == "the model" else print)
 
     finding = finding_of(run)
-    assert finding.step == 13 and (names_the_cause(finding) or argument != "the model")
+    assert finding.step == 13 and names_the_cause(finding)

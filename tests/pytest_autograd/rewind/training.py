@@ -1,10 +1,12 @@
 """A small training job, in which one sample has a target of 0."""
 
 import linecache
+import traceback
 
 import pytest
 
 import pytest_autograd
+from autograd_diagnosis.trace.collector import Collector
 
 BAD_SAMPLE = 101  # In order and in batches of 8, it is row 5 of batch 13.
 
@@ -60,3 +62,13 @@ def notes(finding):
 
 def state_of(model):
     return {name: value.tolist() for name, value in model.state_dict().items()}
+
+
+@pytest.fixture(autouse=True)
+def raise_internal_faults(monkeypatch):
+    """Users get a warning about these, which a test would overlook."""
+
+    def fault(collector, error):
+        pytest.fail("".join(traceback.format_exception(error)))
+
+    monkeypatch.setattr(Collector, "fault", fault)

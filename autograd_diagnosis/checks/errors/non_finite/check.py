@@ -8,9 +8,10 @@ from autograd_diagnosis.checks.errors.non_finite.forward import (
     ForwardTaints,
     is_safe_number,
 )
-from autograd_diagnosis.checks.errors.non_finite.sinks import Sinks
+from autograd_diagnosis.checks.errors.non_finite.sinks import Pending, Sinks
 from autograd_diagnosis.checks.errors.non_finite.taint import Taints
 from autograd_diagnosis.checks.errors.non_finite.uses import NonFiniteUses
+from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import node_values
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.loss_terms import LossTerms
@@ -180,8 +181,33 @@ class NonFinite(Check):
     def after_scaled_step(self, step: OptimizerEvent) -> None:
         self._sinks.scaler_stepped(step, self._taints_of_gradients(step))
 
-    def step_held(self, step: OptimizerEvent) -> None:
-        self._sinks.step_held(step, self._taints_of_gradients(step))
+    def adopt_origins(
+        self, pairs: Sequence[tuple[Tensor, Tensor]], others: Sequence[Tensor]
+    ) -> Taints:
+        """Each pair is a gradient of the program's, and its twin from a second run of the pass.
+
+        Return the taints of the twins. The gradients have them from now on, and so do `others`,
+        which were computed from the gradients, as far as they are not finite.
+        """
+        forward, is_finite = self._forward, self.engine.is_finite
+        first = next(filter(None, (forward.taints_of(twin) for _, twin in pairs)), ())
+        for tensor in (*others, *(gradient for gradient, _ in pairs)):
+            if not is_finite(tensor):
+                forward.taint(tensor, first)
+        for gradient, twin in pairs:
+            if is_finite(gradient):
+                self._sinks.gradients_repaired([twin])
+            else:
+                forward.taint(gradient, forward.taints_of(twin))
+                self._sinks.gradient_replaced(twin, gradient)
+        return first
+
+    def follow_untraced(self, leaves: Sequence[Tensor], diagnosis: Diagnosis) -> None:
+        """The gradients of `leaves` are not finite, and `diagnosis` has all that is known of it."""
+        taints = self._forward.of(leaves[0].grad, diagnosis.stack.site)
+        for leaf in leaves:
+            self._forward.taint(leaf.grad, taints)
+        self._sinks.gradients_found(leaves, Pending(taints, diagnosis))
 
     def _taints_of_gradients(self, step: OptimizerEvent) -> Taints:
         gradients = [tensor.grad for tensor, _ in step.parameters] if self._tainted else []

@@ -49,9 +49,13 @@ def explain_taints(check: Check, taints: Taints, victim: str, site: Site | None)
         notes += onset.notes
         # An op that fails at modest values needs its own fix, whatever has grown.
         help = (origin.is_runaway and onset.help) or help
-    if origin.source is Source.UNSEEN and (weight := check.collector.clues.spoilt_weight):
+    clues = check.collector.clues
+    if origin.source is Source.UNSEEN and (weight := clues.spoilt_weight):
         notes.append(f"`{weight}` was not finite before this step, though the gradients were")
         help = "the last update or code between the steps wrote it: trace those with `--from-step`"
+    elif origin.source is Source.UNSEEN and clues.reason_not_replayable:
+        notes.append(clues.reason_not_replayable)
+        help = "trace the whole step in a new run, with `--from-step`"
     if BatchRows in check.context.handlers and not origin.is_runaway and origin.bad_rows == 1:
         row = check.context.check(BatchRows).row_of_batch(origin.site, origin.index[0], origin.rows)
         notes += [f"one row is to blame: {row}"] if row else []

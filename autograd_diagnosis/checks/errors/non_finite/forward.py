@@ -72,7 +72,7 @@ class ForwardTaints:
         values = space.values(tensor)
         if _is_additive_mask(values):
             source = Source.LITERAL
-        elif storage is not None and storage.is_borrowed:
+        elif (storage is not None and storage.is_borrowed) or self._is_from_loader(tensor):
             source = Source.DATA
         else:
             source = Source.REMOTE if self._engine.is_distributed() else Source.UNSEEN
@@ -201,6 +201,10 @@ class ForwardTaints:
             return False
         (period, site), stack = self.receipt, call.site.stack
         return period is self._state.period and site.stack[-len(stack) :] == stack
+
+    def _is_from_loader(self, tensor: Tensor) -> bool:
+        batch = self._state.batches.find(tensor)
+        return batch is not None and batch.loaded_at > 0
 
     def _claim_check(self, target: Tensor, storage: object) -> bool:
         """Mark a target as checked, and say whether the caller has to check it."""

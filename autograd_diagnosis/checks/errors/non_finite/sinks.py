@@ -155,6 +155,19 @@ class Sinks:
             elif tensor.grad is not None:  # The program has replaced the gradient.
                 del self._gradients[leaf]
 
+    def gradients_found(self, leaves: Sequence[Tensor], pending: Pending) -> None:
+        """These leaves have got gradients that are not finite, in a pass that was not traced."""
+        for leaf in leaves:
+            storage = self._storage_id(leaf.grad)
+            self._gradients[self._check.state.leaf(leaf)] = BadGradient(
+                pending, storage, True, False
+            )
+
+    def gradient_replaced(self, earlier: Tensor, gradient: Tensor) -> None:
+        for bad in self._gradients.values():
+            if bad.storage == self._storage_id(earlier):
+                bad.storage = self._storage_id(gradient)
+
     def gradient_is_finite(self, tensor: Tensor) -> None:
         if self._received:
             self._received.pop(self._check.state.leaf(tensor), None)
@@ -235,17 +248,6 @@ class Sinks:
             self._pass(pending)
         self._skips[key] = count, pending
 
-    def step_held(self, step: OptimizerEvent, taints: Taints) -> None:
-        """A step would have applied gradients that have `taints`, had it not been stopped."""
-        for bad in list(self._gradients.values()):
-            if not bad.is_cleared:
-                self._fail(bad.pending.taints, bad.pending.diagnosis)
-        if _is_remote(taints):
-            self._fail_unless_claimed(taints, "a gradient", step.site)
-        if self._is_new(taints):
-            victim = "a gradient" if taints[0].origin.is_gradient else "the loss"
-            self._fail(taints, self.explain(taints, victim, step.site))
-
     def failed_on(self, taints: Taints, site: Site) -> None:
         victim = f"the statement at which the {self._collector.listener.subject} failed"
         if _is_remote(taints):
@@ -267,7 +269,7 @@ class Sinks:
         passing, self._passing = self._passing, []
         for pending in passing:
             if self._is_new(pending.taints):
-                warning = _noted(pending.diagnosis, pending.note)
+                warning = _noted(pending.diagnosis, self._harm(pending.taints) or pending.note)
                 warning.finding = replace(warning.finding, severity=Severity.WARNING)
                 self._collector.report(warning)
 
@@ -292,6 +294,18 @@ class Sinks:
 
     def _storage_id(self, gradient: Tensor | None) -> int:
         return 0 if gradient is None else id(self._check.engine.storage(gradient))
+
+    def _harm(self, taints: Taints) -> str:
+        """A step that is skipped may still leave a NaN in a model, as in running statistics."""
+        modules, origins = self._check.state.sites.modules, {each.origin for each in taints}
+        for module, _ in modules.labels.pairs():
+            for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+                own = () if tensor is None else self._forward.taints_of(tensor)
+                is_reached = any(each.origin in origins for each in own)
+                if is_reached and not self._check.engine.is_finite(tensor):
+                    path = f"{modules.path(module)}.{name}".removeprefix(".")
+                    return f"no step applied it, but the model is harmed: `{path}` is not finite"
+        return ""
 
     def _pass(self, pending: Pending) -> None:
         if pending.taints[0].origin.is_runaway:

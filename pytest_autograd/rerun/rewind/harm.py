@@ -1,0 +1,168 @@
+"""Looks at the values of a run that is not traced, and knows which weights are spoilt."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.explain.onset import explain_onset
+from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.output.report import decode_finding, encode_finding
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.ranks import Ranks
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
+from pytest_autograd.rerun.rewind.notes import Pass
+
+_NAN_KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
+
+
+class Harm(Check):
+    """No weight is spoilt without a finding, even where its origin was not seen."""
+
+    level = Level.STEPS
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.explanation: Diagnosis | None = None  # The first since the last healthy step.
+        self.error: Finding | None = None  # It has spoilt weights, on this rank or on another.
+        self._spoilt: WeakTable[int | None] = WeakTable()  # Each weight with its version.
+        self._began_at = now()
+        self._last_pass: Site | None = None
+
+    def diagnosed(self, diagnosis: Diagnosis) -> None:
+        if diagnosis.finding.kind in _NAN_KINDS:
+            self.explanation = self.explanation or diagnosis
+
+    def backward_started(self, backward: Backward) -> None:
+        self._last_pass = backward.site
+
+    def non_finite(
+        self, passes: Sequence[Pass], step: OptimizerEvent | None
+    ) -> tuple[bool, list[Tensor]]:
+        """Say whether a pass had a bad loss or result, and which leaves have bad gradients.
+
+        What the record of `step` has is not read again.
+        """
+        weights = step.record.weights if step else []
+        leaves = [x.tensor for x in weights if not math.isfinite(x.gradient_norm or 0.0)]
+        measured = {
+            id(each.tensor) for each in [*weights, *(step.record.outsiders if step else ())]
+        }
+        others = {id(x): x for each in passes for x in each.leaves if id(x) not in measured}
+        unread = [each for each in others.values() if each.grad is not None]
+        losses = [x.record.loss if x.record else None for x in passes]
+        values = [
+            y for x, loss in zip(passes, losses, strict=True) if loss is None for y in x.losses
+        ]
+        values += [result for each in passes for result in each.results]
+        finite = self.state.are_finite([*(each.grad for each in unread), *values])
+        leaves += [leaf for leaf, is_finite in zip(unread, finite, strict=False) if not is_finite]
+        are_finite = [*finite[len(unread) :], *(math.isfinite(each or 0.0) for each in losses)]
+        return not all(are_finite), leaves
+
+    def before_bad_step(self) -> None:
+        self.collector.clues.spoilt_weight = self._name(self._find_spoilt())
+
+    def has_any(self) -> bool:
+        return any(self._is_spoilt(weight) for weight, _ in self._spoilt.pairs())
+
+    def has_any_of(self, parameters: Sequence[tuple[Tensor, LeafRecord]]) -> bool:
+        known = (weight for weight, _ in parameters if id(weight) in self._spoilt)
+        return bool(self._spoilt) and any(map(self._is_spoilt, known))
+
+    def was_updated_again(self) -> bool:
+        """Say whether an update by hand has written a spoilt weight, and has left it spoilt."""
+        pairs = self._spoilt.pairs() if self._spoilt else ()
+        return any(self.engine.version(x) != was and self._is_spoilt(x) for x, was in pairs)
+
+    def settle(self, is_last: bool = False) -> bool:
+        """Say whether weights are spoilt now. Make sure that there is a finding for new ones."""
+        with self.engine.unobserved():
+            spoilt = self._find_spoilt()
+            is_new = any(id(each) not in self._spoilt for each in spoilt)
+            for weight in spoilt:
+                self._spoilt.put(weight, self.engine.version(weight))
+            if is_new:
+                self._report_spoilt(spoilt, None if is_last else self.ranks())
+            if is_last and not self.collector.findings:
+                self._remark_on_statistics()
+        return bool(spoilt)
+
+    def ranks(self) -> Ranks | None:
+        modules = self.state.sites.modules
+        roots = {id(root := modules.root(weight)): root for weight in self._weights()}
+        return self.state.extras.ranks(list(filter(self.state.extras.is_module, roots.values())))
+
+    def describe(self, kind: Kind, victim: str, site: Site, first_pass: int) -> Diagnosis:
+        notes = [self.collector.clues.reason_not_replayable, *explain_onset(self.collector).notes]
+        return self.diagnose(
+            kind,
+            f"a NaN or inf reached {victim}, and its origin was not seen",
+            site,
+            "it was noticed after this backward pass",
+            help=f"trace that step in a new run: `autograd-run --from-step {first_pass}`",
+            notes=filter(None, notes),
+            uncertain=True,
+        )
+
+    def warn(self, diagnosis: Diagnosis) -> None:
+        warning = replace(diagnosis.finding, severity=Severity.WARNING)
+        self.report(replace(diagnosis, finding=warning))
+
+    def _report_spoilt(self, spoilt: list[Tensor], ranks: Ranks | None) -> None:
+        collector, root = self.collector, self.spans.root
+        # A weight that was spoilt before the bad step is no sign that the step was applied.
+        if self._own_error() is None and not collector.clues.spoilt_weight:
+            self.report(self.explanation)
+        collector.announce()  # A launcher kills all ranks as soon as one of them has ended.
+        error = self._own_error()
+        answers = [[self.explanation is not None, error and encode_finding(error, root)]]
+        if ranks is not None and ranks.share_gradients:
+            answers = ranks.exchange(answers[0]) or answers
+        if self._last_pass is not None and not any(is_explained for is_explained, _ in answers):
+            victim, number = f"`{self._name(spoilt)}`", collector.backward_count
+            self.report(self.describe(Kind.NAN_FORWARD, victim, self._last_pass, number))
+        theirs = (decode_finding(each, root) for _, each in answers if each)
+        self.error = self._own_error() or next(theirs, None)
+
+    def _remark_on_statistics(self) -> None:
+        modules = self.state.sites.modules
+        for root in {id(x): x for x in map(modules.root, self._weights())}.values():
+            for name, buffer in root.named_buffers() if self.state.extras.is_module(root) else ():
+                if "running_" in name and not self.engine.is_finite(buffer):
+                    self.collector.remarks[f"`{name}` is not finite at the end of the run"] = None
+                    return
+
+    def _own_error(self) -> Finding | None:
+        errors = (each for each in self.collector.findings if each.severity is Severity.ERROR)
+        return next((each for each in errors if each.kind in _NAN_KINDS), None)
+
+    def _weights(self) -> list[Tensor]:
+        """Return the leaves that this run trains. An input that gets a gradient is none."""
+        return [
+            tensor
+            for tensor, leaf in self.state.leaves.pairs()
+            if leaf.last_backward_with_gradient > self._began_at
+            if leaf.is_in_optimizer or leaf.written_at or self.state.extras.is_parameter(tensor)
+        ]
+
+    def _find_spoilt(self) -> list[Tensor]:
+        weights = self._weights()
+        finite = self.state.are_finite(weights)
+        return [x for x, ok in zip(weights, finite, strict=True) if not ok and self._is_spoilt(x)]
+
+    def _is_spoilt(self, weight: Tensor) -> bool:
+        """A weight may hold -inf on purpose, as the log of a zero."""
+        with self.engine.unobserved():
+            if self.engine.is_finite(weight):
+                return False
+            return not (self.engine.array(weight).real < math.inf).all()
+
+    def _name(self, weights: list[Tensor]) -> str:
+        return (self.name_of(weights[0]) or "a weight") if weights else ""

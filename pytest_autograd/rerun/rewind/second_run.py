@@ -1,0 +1,165 @@
+"""Runs the notes of a bad step again, on the side, for the checks of the run to see."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from autograd_diagnosis.model.errors import error_text
+from autograd_diagnosis.trace.containers import rebuilt
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Call
+from autograd_diagnosis.trace.handler import Recorder
+from autograd_diagnosis.trace.levels import Level
+from pytest_autograd.rerun.rewind.noter import Noter, outputs_in
+from pytest_autograd.rerun.rewind.notes import Note, Pass, Value, history_of
+from pytest_autograd.rerun.side import call_from, on_the_side
+
+__tracebackhide__ = True
+
+_OUTSIDE_MODULES = "only the calls of modules could be run again, and not the ops between them"
+
+
+class _CannotRun(BaseException):
+    """Ends a second run. Its text says why."""
+
+
+class SecondRun(Recorder):
+    """Each one runs once. The run has to be at the level of ops by then."""
+
+    level = Level.STEPS
+
+    def __init__(self, noter: Noter, passes: Sequence[Pass], with_other_ranks: bool) -> None:
+        super().__init__(noter.context)
+        self.reason_not_replayable = ""
+        self.twins: list[tuple[Tensor, Tensor]] = []  # The program's tensors, with this run's.
+        self._noter = noter
+        self._passes = {each.note: each for each in passes}
+        self._with_other_ranks = with_other_ranks
+        self._outputs: dict[Note, dict[object, Tensor]] = {}
+        self._cut: dict[Value, Tensor] = {}  # Copies of kept tensors, without their graphs.
+        self._running: tuple[Note, int] | None = None  # With the number of its first node.
+        self._wanted: set[tuple[Note | None, object]] = set()
+        self._loose_ends: list[Note] = []  # The calls that feed a loss which was not noted.
+        self._error: BaseException | None = None
+
+    def run(self, roots: Sequence[Note], error: BaseException | None = None) -> None:
+        """`error` has ended the program. If it comes again, its cause is reported."""
+        noter, collector, adapter = self._noter, self.collector, self.context.adapter
+        if any(self._has_unnoted_loss(note) for note in self._passes):
+            self._loose_ends = list(noter.notes.calls)
+            self.reason_not_replayable = _OUTSIDE_MODULES
+        notes = history_of([*roots, *self._passes, *self._loose_ends])
+        self._wanted = {(x.note, x.position) for note in notes for x in note.operands}
+        self._error = error
+        gradients = {id(x): (x, x.grad) for each in self._passes.values() for x in each.leaves}
+        checks = [each for each in adapter.trace.dispatch.handlers if each.level is Level.OPS]
+        reached = [note.function for note in notes if not note.op]
+        reached += [each for note in notes for each in note.arguments[0] if callable(each)]
+        count = collector.backward_count
+        collector.backward_count -= len(self._passes)
+        with on_the_side(adapter, collector, (), reached, noter.streams, [self, *checks]):
+            try:
+                self._run_all(notes)
+            except _CannotRun as stop:
+                self.reason_not_replayable = str(stop)
+            except Exception as raised:
+                words = f"{type(raised).__name__}: {error_text(raised)}".partition("\n")[0]
+                self.reason_not_replayable = f"run again, the step raised {words}"
+                if error is not None and type(raised) is type(error):
+                    collector.report(collector.explanation(raised))
+            finally:
+                collector.backward_count = count
+            pairs = ((own, leaf.grad) for leaf, own in gradients.values())
+            self.twins[:0] = [(x, y) for x, y in pairs if not (x is None or y is None or x is y)]
+
+    def before_write(self, call: Call) -> None:
+        if call.op.is_collective and not self._with_other_ranks:
+            raise _CannotRun("the step could not be run again without the other ranks")
+
+    def after_op(self, call: Call) -> None:
+        if self._running is None or not call.records:
+            return
+        note, first = self._running
+        for result in call.results:
+            if (node := self.engine.grad_fn(result)) is not None:
+                position = self.engine.sequence_nr(node) - first, result.output_nr
+                if (note, position) in self._wanted:
+                    self._outputs[note][position] = result
+
+    def _has_unnoted_loss(self, note: Note) -> bool:
+        return bool(note.op) and any(each.note is None for each in note.arguments[0][0])
+
+    def _run_all(self, notes: list[Note]) -> None:
+        uses = Counter([*self._loose_ends, *(x.note for note in notes for x in note.operands)])
+        for note in notes:
+            if note in self._passes:
+                self.collector.backward_count = self._passes[note].number
+            if note in self._passes and self._has_unnoted_loss(note):
+                self._run_loose_ends(note)
+            else:
+                self._run(note)
+            for each in note.operands:  # Free the activations as early as the program did.
+                uses[each.note] -= 1
+                if each.note is not None and not uses[each.note]:
+                    del self._outputs[each.note]
+
+    def _run(self, note: Note) -> None:
+        extras, function = self.state.extras, note.function
+        with self.engine.unobserved():
+            args, kwargs = rebuilt(note.arguments, Value, self._tensor_for)
+            written = list(map(self._tensor_for, note.written))
+        if note.module_state is not None:
+            self.twins += note.module_state.restore()
+            if note.function.training != note.is_training:
+                note.function.train(note.is_training)
+            if (function := extras.local_call(function)) is None:
+                raise _CannotRun("a sharded model cannot be run again")
+        if note.random_state is not None:
+            self._noter.streams.restore(note.random_state)
+        call = functools.partial(function, *args, **kwargs)
+        if note.op in ("backward", "grad"):
+            # The pass may lead into a graph of the program's, which it must not free.
+            call.keywords["retain_graph"] |= self._error is None
+        elif note.op:
+            call = functools.partial(self.context.adapter.call, note.op, function, args, kwargs)
+        self._outputs[note], self._running = {}, (note, self.engine.next_sequence_nr())
+        with extras.in_modes(note.modes):
+            results = outputs_in(
+                call_from(self.state.sites, note.site, call), self.engine.tensor_type
+            )
+        self._outputs[note].update(enumerate([*results, *written]))
+        if note.op == "grad":
+            self.twins += zip(
+                self._passes[note].results if note in self._passes else (), results, strict=False
+            )
+
+    def _run_loose_ends(self, backward: Note) -> None:
+        """Without the loss, send a gradient of 1 to each output that is finite, or is a mask."""
+        api, calls = self.state.extras.api, self._loose_ends
+        self._outputs[backward], self._loose_ends = {}, [x for x in calls if x.time > backward.time]
+        results = [x for y in calls if y.time < backward.time for x in self._outputs[y].values()]
+        if results := [each for each in results if each.requires_grad]:
+            gradients = [api.where(x < math.inf, api.ones_like(x), x.detach()) for x in results]
+            call = functools.partial(api.autograd.backward, results, gradients, retain_graph=True)
+            call_from(self.state.sites, backward.site, call)
+
+    def _tensor_for(self, value: Value) -> Any:
+        kept, engine = value.tensor, self.engine
+        made = None if value.note is None else self._outputs[value.note].get(value.position)
+        if made is not None and (kept is None or made.shape == kept.shape):
+            return made
+        if kept is None:
+            raise _CannotRun("run again, a call in the step returned something else")
+        if value.version not in (None, engine.version(kept)):
+            self.reason_not_replayable = "a tensor that the step began with was written to since"
+        if engine.grad_fn(kept) is None:
+            return kept
+        if value not in self._cut:
+            self.reason_not_replayable = self.reason_not_replayable or (
+                "a part of the step's graph was made by code that could not be run again"
+            )
+            with self.state.extras.api.enable_grad():
+                self._cut[value] = kept.detach().requires_grad_().clone()
+        return self._cut[value]
