@@ -147,7 +147,7 @@ class Compiler:
         if is_watched and not private.needs_compiler(frame):
             trace.policy.compiled_call()
             self._report(running)
-        if (running.op or running.step) and not private.keeps_outcome(frame):
+        if (running.op or running.step or running.finish) and not private.keeps_outcome(frame):
             running.outcome = _Outcome(frame)
             private.replace_function(frame, running.outcome)
         self._thread.running = running

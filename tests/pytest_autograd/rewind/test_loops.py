@@ -1,4 +1,4 @@
-"""Whatever a loop does with a bad step, rewind finds what the full trace finds, and changes nothing."""
+"""However a loop meets a bad step, rewind finds what the full trace finds, and changes nothing."""
 
 import contextlib
 import copy
