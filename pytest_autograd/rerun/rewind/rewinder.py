@@ -214,7 +214,7 @@ class Rewinder(RunPolicy):
     def program_ended(self, error: BaseException | None) -> None:
         collector, notes = self.collector, self._noter.notes
         lost = Problem.DEVICE, Problem.OUT_OF_MEMORY
-        if error is None or self._is_tracing:
+        if error is None or self._is_tracing or self._harm.has_any():
             self._look()
         elif self.adapter.classify(error).problem not in lost and (roots := notes.alive()):
             self._trace_errors()
