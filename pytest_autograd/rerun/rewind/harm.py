@@ -32,6 +32,7 @@ class Harm(Check):
         self.explanation: Diagnosis | None = None  # The first since the last healthy step.
         self.error: Finding | None = None  # It has spoilt weights, on this rank or on another.
         self._spoilt: WeakTable[int | None] = WeakTable()  # Each weight with its version.
+        self._were_finite: WeakTable[bool] = WeakTable()  # Before a bad step.
         self._began_at = now()
         self._last_pass: Site | None = None
 
@@ -67,6 +68,10 @@ class Harm(Check):
         return not all(are_finite), leaves
 
     def before_bad_step(self) -> None:
+        weights = self._weights()
+        for weight, is_finite in zip(weights, self.state.are_finite(weights), strict=True):
+            if is_finite:
+                self._were_finite.put(weight, True)
         self.collector.clues.spoilt_weight = self._name(self._find_spoilt())
 
     def has_any(self) -> bool:
@@ -162,6 +167,8 @@ class Harm(Check):
         with self.engine.unobserved():
             if self.engine.is_finite(weight):
                 return False
+            if id(weight) in self._were_finite:
+                return True
             return not (self.engine.array(weight).real < math.inf).all()
 
     def _name(self, weights: list[Tensor]) -> str:

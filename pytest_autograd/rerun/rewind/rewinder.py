@@ -235,13 +235,10 @@ class Rewinder(RunPolicy):
         """Find out whether what was noted is finite, and run it again if it is not."""
         notes, harm = self._noter.notes, self._harm
         if self._is_tracing:
-            if (
-                step
-                and self._snapshots
-                and step.record.non_finite_parameters
-                and self._is_fault(step)
-            ):
-                self._trace.guarded(self._snapshots.save)
+            if step and step.record.non_finite_parameters:
+                self._trace.guarded(harm.before_bad_step)
+                if self._snapshots and self._is_fault(step):
+                    self._trace.guarded(self._snapshots.save)
             return
         found: list[tuple[bool, list[Tensor]]] = []
         self._trace.guarded(lambda: found.append(harm.non_finite(notes.passes, step)))
