@@ -54,6 +54,8 @@ class Kind(StrEnum):
     INEFFECTIVE_CLIP = "ineffective-clip", _WARNING, "A clip misses the gradients of the step."
     WRONG_SCHEDULE = "wrong-schedule", _WARNING, "The learning rate does not follow its schedule."
     REPEATED_BATCH = "repeated-batch", _WARNING, "Steps train on one sample or one batch."
+    MIXED_SAMPLES = "mixed-samples", _WARNING, "A sample's output depends on another sample."
+    FUTURE_LEAK = "future-leak", _WARNING, "A position's output depends on a later position."
     # fmt: on
 
     severity: Severity  # The worst that a finding of this kind has, unless an assertion fails.

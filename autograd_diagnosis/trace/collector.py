@@ -34,6 +34,7 @@ class Settings:
     snapshot: str | None = None  # The file to which a rewind saves the state before its step.
     resume: str | None = None  # Such a file, to start from.
     describe: bool = False
+    probe: bool = False
 
     def fails(self, finding: Finding) -> bool:
         """Say whether a finding changes the outcome."""

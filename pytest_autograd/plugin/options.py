@@ -19,9 +19,11 @@ _FLAGS = {
     "replay": "watch lightly; run only a failing or suspect test again, fully traced",
     "strict": "count warnings as errors",
     "gradcheck": "test custom Functions by finite differences, which runs them again",
+    "probe": "run the model again with changed inputs, to see samples mix or the future leak",
     "debug": "stop at the failing node: in the attached debugpy client, else in pdb",
 }
 _WITH_VALUES = ("report", "sarif", "html", "listen")
+_NEED_EVERY_OP = ("log-inplace", "gradcheck", "probe", "describe", "html")
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -51,6 +53,7 @@ class Options:
     is_on: bool  # For tests without the marker.
     strict: bool
     gradcheck: bool
+    probe: bool
     describe: bool
     log_inplace: bool
     replay: bool
@@ -65,16 +68,17 @@ class Options:
     def read(cls, config: pytest.Config) -> "Options":
         given = {name: config.getoption(f"--autograd-{name}") for name in (*_FLAGS, *_WITH_VALUES)}
         is_asked_for = any(value is not None and value is not False for value in given.values())
-        # These options need every op, and one rank cannot run a test again without the others.
+        # One rank cannot run a test again without the others.
         is_rank = rank_and_world_size()[0] is not None
-        needs_full_trace = given["log-inplace"] or given["gradcheck"] or given["html"] or is_rank
+        needs_full_trace = is_rank or any(map(given.get, _NEED_EVERY_OP))
         return cls(
             is_on=_ini_flag(config, "autograd_anomaly") or is_asked_for,
             strict=_ini_flag(config, "autograd_strict") or given["strict"],
             gradcheck=given["gradcheck"],
+            probe=given["probe"],
             describe=given["describe"],
             log_inplace=given["log-inplace"],
-            replay=given["replay"] and not (needs_full_trace or given["describe"]),
+            replay=given["replay"] and not needs_full_trace,
             debug=given["debug"] or given["listen"] is not None,
             listen=given["listen"],
             report=_output_file(config, "report", Format.REPORT),

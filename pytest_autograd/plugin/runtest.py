@@ -29,6 +29,7 @@ from pytest_autograd.plugin.options import Options
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
+from pytest_autograd.rerun.probe.check import Probe
 from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
@@ -68,7 +69,8 @@ class ItemRunner(Runner):
 
     def checks(self) -> Checks:
         logs = [self.write_log.check()] if self.write_log else []
-        return [*super().checks(), *COMPILED_CODE_CHECKS, *logs]
+        probes = [Probe] if self.collector.settings.probe else []
+        return [*super().checks(), *COMPILED_CODE_CHECKS, *probes, *logs]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
         if self.is_first_run:
@@ -236,6 +238,7 @@ class RunTests:
             keep_locals,
             record_history=bool(options.html),
             describe=options.describe,
+            probe=options.probe,
         )
         run = self._run = ItemRunner(item, self._spans, settings, self._stops, is_first_run)
         run.write_log = WriteLog() if options.log_inplace else None

@@ -25,6 +25,7 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
+from pytest_autograd.rerun.probe.check import Probe
 from pytest_autograd.rerun.rewind.resume import Resumer
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.run import debuggers
@@ -106,7 +107,8 @@ class StandaloneRunner(Runner):
         self._patches.enter_context(self.watch_threads())
 
     def checks(self) -> Checks:
-        return [*super().checks(), *COMPILED_CODE_CHECKS]
+        probes = [Probe] if self.collector.settings.probe else []
+        return [*super().checks(), *COMPILED_CODE_CHECKS, *probes]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
         if not self.collector.settings.rewind:

@@ -68,6 +68,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--keep-going", action="store_true", help="do not end the program at the first finding")
     add("--strict", action="store_true", help="count warnings as errors")
     add("--gradcheck", action="store_true", help="test custom Functions, which runs them again")
+    add("--probe", action="store_true", help="run the model again, to see samples or time mix")
     add("--describe", action="store_true", help="print what the program optimises, at its end")
     add("--rewind", action="store_true", help="watch each step lightly, and trace a bad one")
     add("--snapshot", metavar="FILE", help="as --rewind, and save the state before that step")
@@ -172,6 +173,7 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
                 from_backward=options.from_step,
                 keep_going=options.keep_going,
                 describe=options.describe,
+                probe=options.probe,
                 **options.rewinding,
             ),
             run_child,

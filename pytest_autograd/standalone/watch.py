@@ -53,6 +53,7 @@ class watch:
         snapshot: str | os.PathLike[str] | None = None,
         resume: str | os.PathLike[str] | None = None,
         describe: bool = False,
+        probe: bool = False,
     ) -> None:
         self.findings: list[Finding] = []
         code = sys._getframe(1).f_code
@@ -66,6 +67,7 @@ class watch:
             gradcheck,
             keep_locals=debug,
             describe=describe,
+            probe=probe,
             keep_going=keep_going,
             **rewind_settings(rewind, snapshot, resume),
         )

@@ -27,6 +27,7 @@ from autograd_diagnosis.checks.training.wrong_gradient.check import WrongGradien
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.trace import ops
 from autograd_diagnosis.trace.events import Region
+from pytest_autograd.rerun.probe.check import Probe
 from tests.autograd_diagnosis.feed import Feed
 
 
@@ -45,7 +46,7 @@ def train(feed, weights, loss, steps=5, lr=0.01):
 
 
 def test_each_kind_has_a_check_and_each_op_one_row():
-    assert {kind for check in built_in_checks() for kind in check.kinds} == set(Kind)
+    assert {kind for check in (*built_in_checks(), Probe) for kind in check.kinds} == set(Kind)
     names = [name for _, row in ops.ROWS for name in row.split()]
     assert len(names) == len(set(names))
 

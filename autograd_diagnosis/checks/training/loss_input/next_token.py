@@ -10,6 +10,7 @@ from autograd_diagnosis.history.record import TermOrigin
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.attention import ATTENTION_OPS, is_causal
 from autograd_diagnosis.recorders.loss_terms import CLASS_LOSSES, LossTerms, ignore_index
+from autograd_diagnosis.recorders.shifted_targets import count_matches
 from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
@@ -96,7 +97,7 @@ class UnshiftedTargets(EvidenceCheck):
             space = self.state.workspace([targets, tokens])
             inputs, values = space.values(tokens), space.values(targets)
             for is_time_first in (False, True):
-                counts = _count_matches(inputs, values, ignore_index(call), is_time_first)
+                counts = count_matches(inputs, values, ignore_index(call), is_time_first)
                 if counts:
                     self._steps.read_later(counts, functools.partial(_note_shift, match))
 
@@ -137,22 +138,6 @@ class UnshiftedTargets(EvidenceCheck):
             help=help,
             notes=[f"that held for all {match.targets} targets, in {self.steps_of(step, count)}"],
         )
-
-
-def _count_matches(tokens: Any, targets: Any, ignored: int, is_time_first: bool) -> list[Any]:
-    """For the shifts 0, 1 and 2, count the targets, and those that differ from the token there."""
-    tokens = tokens.T if is_time_first else tokens
-    batch, length = tokens.shape
-    if length < 4 or len(targets.reshape(-1)) not in (batch * length, batch * (length - 1)):
-        return []
-    targets = targets.reshape(-1, batch).T if is_time_first else targets.reshape(batch, -1)
-    counts = []
-    for shift in range(3):
-        width = min(targets.shape[1], length - shift)
-        is_used = targets[:, :width] != ignored
-        differs = is_used & (targets[:, :width] != tokens[:, shift : shift + width])
-        counts += [is_used.sum() * 1.0, differs.sum() * 1.0]
-    return counts
 
 
 def _note_shift(match: Match, numbers: list[Any]) -> None:
