@@ -302,7 +302,8 @@ class BundledAdapter(Adapter):
     def next_batch(self, loader: Any, load: Callable[[], tuple[Any, Any]]) -> Any:
         if not self._is_watching():
             return load()[0]
-        return self.loaders.next_batch(loader.dataset, loader.sampler, load)
+        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        return self.loaders.next_batch(loader.dataset, sampler, load)
 
     def module_call(
         self, module: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from autograd_diagnosis.history.record import TermOrigin
+from autograd_diagnosis.history.record import ModeRecord, TermOrigin
 
 
 @dataclass
@@ -60,7 +60,6 @@ class Section:
     weights: dict[str, tuple[int, str]] = field(default_factory=dict)  # Name: size and state.
     rates: list[Course] = field(default_factory=list)  # One for each group.
     schedulers: Counter[str] = field(default_factory=Counter)  # The steps that each has taken.
-    clips: Counter[str] = field(default_factory=Counter)  # The steps that each limit came before.
+    clips: dict[tuple[float, bool], None] = field(default_factory=dict)  # Limit, and is it a norm.
     clipped_steps: int = 0  # Those in which a clip by norm changed the gradients.
-    layers: Counter[str] = field(default_factory=Counter)  # Those whose mode matters, by kind.
-    eval_steps: Counter[str] = field(default_factory=Counter)  # By the layers in eval mode.
+    modes: Counter[ModeRecord] = field(default_factory=Counter)  # The steps that ran in each.

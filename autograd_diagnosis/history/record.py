@@ -30,6 +30,8 @@ class TermRecord:
     weight: float  # The gradient that the pass brought to it, without the loss scale.
     count: int  # Its elements. Masked ones are left out where a run accumulates or is described.
     divisor: float | None  # What their sum is divided by. It is None if the term is no such sum.
+    size: int = 0  # Its elements with the masked ones.
+    batch: int = 0  # Unless it is 0, it is equal for terms whose targets are parts of one tensor.
 
 
 @dataclass(eq=False, slots=True)

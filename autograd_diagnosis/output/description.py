@@ -19,7 +19,7 @@ def describe(sections: Collection[Section]) -> tuple[str, ...]:
     longest = sorted(sections, key=lambda each: -each.steps)[:MAX_SHOWN_SECTIONS]
     lines = [line for each in sections if each in longest for line in _section(each)]
     if len(sections) > len(longest):
-        lines.append(f"{len(sections) - len(longest)} more optimizers, with fewer steps")
+        lines.append(f"and {_counted(len(sections) - len(longest), 'more optimizer')}")
     return tuple(lines)
 
 
@@ -112,21 +112,25 @@ def _remarks(row: TermRow | None) -> Iterator[str]:
 
 
 def _weights(weights: dict[str, tuple[int, str]]) -> str:
+    names = {state: [x for x in weights if weights[x][1] == state] for state in _STATES}
+    patterns = {state: _patterns(names[state], weights) for state in _STATES}
+    # Of the trained and the frozen weights, those that take more words to name are "the rest".
+    the_rest = max(("frozen", "trained"), key=lambda state: len(patterns[state]))
     parts = []
     for state in _STATES:
-        names = [name for name, (_, its_state) in weights.items() if its_state == state]
-        if names:
-            which = "" if len(names) == len(weights) else f" ({_patterns(names, weights)})"
-            is_the_rest = state == "frozen" and len({x for _, x in weights.values()}) == 2
-            size = _size(sum(weights[name][0] for name in names))
-            parts.append(f"{size} {state}{'' if is_the_rest else which}")
+        shown, more = patterns[state][:_MAX_NAMES], len(patterns[state]) - _MAX_NAMES
+        which = f" ({', '.join(shown)}{f' and {more} more' * (more > 0)})"
+        if len(names[state]) == len(weights) or (state == the_rest and more > 0):
+            which = ""
+        if names[state]:
+            parts.append(f"{_size(sum(weights[x][0] for x in names[state]))} {state}{which}")
         elif state == "without a gradient":
             parts.append(f"none {state}")
     return ", ".join(parts)
 
 
-def _patterns(names: Sequence[str], everything: Collection[str]) -> str:
-    """Name some of a model's weights in few words, as "head, *.lora_a"."""
+def _patterns(names: Sequence[str], everything: Collection[str]) -> list[str]:
+    """Name some of a model's weights in few words, such as "head" and "*.lora_a"."""
 
     def prefixes(name: str) -> list[str]:
         parts = name.split(".")
@@ -137,8 +141,7 @@ def _patterns(names: Sequence[str], everything: Collection[str]) -> str:
     patterns = list(dict.fromkeys(whole))
     if len(patterns) > _MAX_NAMES:
         patterns = list(dict.fromkeys(re.sub(r"^.*\.(?=[^.]*[^.\d])", "*.", x) for x in patterns))
-    more = f" and {len(patterns) - _MAX_NAMES} more" if len(patterns) > _MAX_NAMES else ""
-    return ", ".join(patterns[:_MAX_NAMES]) + more
+    return patterns
 
 
 def _rate(section: Section) -> str:
@@ -147,7 +150,8 @@ def _rate(section: Section) -> str:
     schedulers = []
     for name, steps in section.schedulers.items():
         is_each_step = abs(steps - section.steps) <= 1 < section.steps
-        often = "once a step" if is_each_step else f"stepped {_counted(steps, 'time')}"
+        times = _counted(steps, "time")
+        often = "once a step" if is_each_step else f"stepped {times}"
         schedulers.append(f"{name}, {often}")
     if schedulers:
         return f"{words}, by {' and '.join(schedulers)}"
@@ -157,24 +161,29 @@ def _rate(section: Section) -> str:
 
 
 def _clipping(section: Section) -> str:
-    if not section.clips:
-        return "none"
-    words = " and ".join(list(section.clips)[:_MAX_NAMES])
-    if any("norm" in each for each in section.clips):
+    limits = [f"to a {'norm' if is_norm else 'value'} of {x:g}" for x, is_norm in section.clips]
+    if len(limits) > _MAX_NAMES:
+        limits = ["to a limit that changes"]
+    words = " and ".join(limits) or "none"
+    if any(is_norm for _, is_norm in section.clips):
         words += f", active in {section.clipped_steps / section.steps:.0%} of steps"
     return words
 
 
 def _modes(section: Section) -> str:
-    if not section.layers:
-        return ""
-    layers = ", ".join(_counted(count, f"{kind} layer") for kind, count in section.layers.items())
-    in_eval = [
-        f"{which} in eval mode "
-        + ("throughout" if steps == section.steps else f"in {_counted(steps, 'step')}")
-        for which, steps in section.eval_steps.most_common(2)
-    ]
-    return f"{', '.join(in_eval) or 'training throughout'}; {layers}"
+    """Only dropout and norms with running statistics behave differently in eval mode."""
+    parts = []
+    for kind, field in (("dropout", "dropout_layers"), ("norm", "norm_layers")):
+        total = max(getattr(modes, field) for modes in section.modes)
+        in_eval = {modes: getattr(modes, f"{field}_in_eval") for modes in section.modes}
+        steps = sum(section.modes[modes] for modes, count in in_eval.items() if count)
+        layers, most = _counted(total, f"{kind} layer"), max(in_eval.values())
+        when = "throughout" if steps == section.steps else f"in {_counted(steps, 'step')}"
+        if most:
+            parts.append(f"{f'{most} of ' * (most < total)}{layers} in eval mode {when}")
+        elif total:
+            parts.append(f"{layers} in training mode throughout")
+    return "; ".join(parts)
 
 
 def _course(course: Course, with_peak: bool = True) -> str:

@@ -10,9 +10,10 @@ from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Clipping, OptimizerEvent, SchedulerEvent
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_SECTIONS = 32
@@ -30,23 +31,10 @@ class Description(Recorder):
         self._rows: dict[tuple[str, TermOrigin], TermRow] = {}
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
         self._last_step = 0
-        self._sections: WeakTable[Section] = WeakTable()  # By the optimizers that have stepped.
-        self._clips: list[tuple[str, set[int]]] = []  # Each limit, with the ids of its weights.
 
     def backward_finished(self, backward: Backward) -> None:
         if backward.record is not None and not self.collector.has_optimizer:
             self._add_terms(self._section(""), [backward.record])
-
-    def gradients_clipped(self, clipping: Clipping) -> None:
-        if math.isfinite(clipping.limit):
-            limit = (
-                f"to a {'value' if clipping.total_norm is None else 'norm'} of {clipping.limit:g}"
-            )
-            self._clips = [*self._clips[-MAX_SECTIONS:], (limit, set(map(id, clipping.parameters)))]
-
-    def scheduler_stepped(self, event: SchedulerEvent) -> None:
-        if section := self._sections.find(getattr(event.scheduler, "optimizer", None)):
-            section.schedulers[type(event.scheduler).__name__] += 1
 
     def before_step(self, step: OptimizerEvent) -> None:
         record = step.record
@@ -67,11 +55,11 @@ class Description(Recorder):
             if rate is not None:
                 course.add(rate)
         self._add_weights(section, record)
-        self._sections.put(step.optimizer, section)
-        held = {id(each.tensor) for each in record.weights}
-        section.clips.update({limit for limit, weights in self._clips if weights & held})
-        self._clips = [(limit, weights - held) for limit, weights in self._clips if weights - held]
+        section.schedulers.update(record.scheduler_steps)
+        if len(section.clips) < MAX_ROWS:
+            section.clips.update(dict.fromkeys((x.limit, x.is_by_norm) for x in record.clips))
         section.clipped_steps += any(x.unclipped_norm != x.gradient_norm for x in record.weights)
+        section.modes[record.modes] += 1
 
     def step_skipped(self, step: OptimizerEvent) -> None:
         self._section(step.record.optimizer).skipped_steps += 1
@@ -119,7 +107,8 @@ class Description(Recorder):
             shown, module = locate(code, offset), site.module.rpartition(": ")[2]
             place = f"{os.path.basename(span.path)}:{span.line}"
         source = shown.text(shown.expression) if shown.expression else site.op
-        source = f"{module}: {site.op}" if module else source
+        if module:
+            source = f"{module}: {site.op if op_named(site.op).is_loss else source}"
         return TermRow(location.path, location.start[0], place, source, shown is not location)
 
     def _add_weights(self, section: Section, record: StepRecord) -> None:
@@ -141,7 +130,8 @@ class Description(Recorder):
                 state = "frozen"
             else:
                 state = "without a gradient" if id(tensor) in held else "in no optimizer"
-            section.weights[name] = tensor.numel(), state
+            if tensor.numel():
+                section.weights[name] = tensor.numel(), state
 
     def _all_weights(self, record: StepRecord) -> Iterable[tuple[str, Tensor]]:
         """Yield the optimizer's weights, and the others of the models that they belong to."""

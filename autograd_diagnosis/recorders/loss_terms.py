@@ -21,7 +21,7 @@ from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.step_recorder import StepRecorder
-from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
+from autograd_diagnosis.trace.tables import NodeRecord, WeakTable, now
 
 MAX_PARTS = 2048  # Of the parts that one step makes, the latest are kept.
 _MAX_ORIGINS = 4096
@@ -29,6 +29,10 @@ _JOINS = ("stack", "cat", "hstack", "__setitem__")
 _SUMS = ("add", "sub", "subtract")
 _CASTS = ("to", "float", "double", "clone", "contiguous", "type_as")
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
+_ROW_LOSSES = (  # These give one value for each row.
+    *("cosine_embedding_loss", "triplet_margin_loss", "triplet_margin_with_distance_loss"),
+    *("multi_margin_loss", "multilabel_margin_loss", "multilabel_soft_margin_loss"),
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +46,8 @@ class Part:
     value: Tensor | None = None  # A copy. A linear part needs none.
     count: Any = None  # A term's elements, as a number or as a scalar that is still to be read.
     divisor: Any = None  # What a term divides the sum of its elements by, in the same form.
+    size: int = 0  # A term's elements with the masked ones.
+    batch: int = 0  # It is equal for terms whose targets are parts of one tensor.
     number: float | None = None  # A Python number among the op's arguments.
     integer_factor: Tensor | None = None  # An integer tensor that the op multiplies by.
     is_source: bool = False  # Another part was computed from it.
@@ -73,6 +79,7 @@ class LossTerms(Recorder):
         self._parts: WeakTable[Part] = WeakTable()
         self._new_parts: deque[Part] = deque(maxlen=MAX_PARTS)
         self._origins: dict[Hashable, TermOrigin] = {}
+        self._batches: WeakTable[int] = WeakTable()  # By their storages.
         self._passes_since_step = 0
         # Counting costs ops, so it waits until a step has several passes to compare.
         self._counts_exactly = self.collector.settings.describe
@@ -166,9 +173,8 @@ class LossTerms(Recorder):
                 continue
             weight /= self._steps.loss_scale or 1.0
             if part.origin is not None:
-                term = TermRecord(
-                    part.origin, value, weight, round(1 if count is None else count), divisor
-                )
+                count = round(1 if count is None else count)
+                term = TermRecord(part.origin, value, weight, count, divisor, part.size, part.batch)
                 record.terms.append(term)
             if part in arrivals.summands:
                 origin = self.origin_of(arrivals.weighted_at.get(part, part.site))
@@ -229,7 +235,10 @@ class LossTerms(Recorder):
         origin = self.origin_of(call.site)
         part = Part(call.site, origin=origin, value=value)
         if call.op.is_loss or call.op.reduces:
-            part.count, part.divisor = self._count(call)
+            part.size = _size(call)
+            part.count, part.divisor = self._count(call, part.size)
+        if call.op.is_loss and self._counts_exactly and len(call.operands) > 1:
+            part.batch = self._batch_of(call.operands[1])
         if call.op.is_loss and self.collector.settings.describe and not origin.trains_its_target:
             origin.trains_its_target = self._trains_its_target(call)
         self._add(part, call.results[0], call.records[0])
@@ -249,19 +258,22 @@ class LossTerms(Recorder):
         if backward is None or backward.is_over:  # A checkpoint makes its terms a second time.
             self._new_parts.append(part)
 
-    def _count(self, call: Call) -> tuple[Any, Any]:
+    def _batch_of(self, target: Tensor) -> int:
+        if (storage := self.engine.storage(target)) is None or target._base is None:
+            return 0
+        return self._batches.find(storage) or self._batches.put(storage, now())
+
+    def _count(self, call: Call, size: int) -> tuple[Any, Any]:
         """Return a term's number of elements, and what their sum is divided by, if it is a sum."""
-        op, elements = call.op, call.operands[0]
+        op, elements, count = call.op, call.operands[0], size
         if self.engine.storage(elements) is None:
             return 1, None
-        count = size = elements.numel()
-        if op.plain in CLASS_LOSSES:
-            target = call.argument("target", 1)
-            count = size = size // max(elements.shape[min(1, elements.ndim - 1)], 1)
-            if self._counts_exactly and not target.is_floating_point():
-                count = size = self._count_unequal(target, ignore_index(call))
-        elif op.plain == "sum" and self._counts_exactly:
+        if self._counts_exactly and op.plain == "sum":
             count = self._count_unequal(elements, 0)  # A mask leaves zeros.
+        elif self._counts_exactly and op.plain in CLASS_LOSSES:
+            target = call.argument("target", 1)
+            if not target.is_floating_point():
+                count = size = self._count_unequal(target, ignore_index(call))
         reduction = reduction_of(call) if op.is_loss else op.plain
         if reduction == "batchmean" and elements.ndim:
             return count, elements.shape[0]
@@ -318,6 +330,19 @@ def reduction_of(call: Call) -> str:
         return "none"
     given = (each for each in (*call.args, *call.kwargs.values()) if isinstance(each, str))
     return next(given, "mean")
+
+
+def _size(call: Call) -> int:
+    """Return how many values a term is taken over. A row of scores counts as one."""
+    name, elements = call.op.plain, call.operands[0]
+    if getattr(elements, "is_nested", False) or not elements.ndim:
+        return 1
+    size: int = elements.numel()
+    if name == "ctc_loss":  # Its input is (time, sequence, class).
+        return int(elements.shape[1]) if elements.ndim == 3 else 1
+    if name in CLASS_LOSSES:
+        return size // max(int(elements.shape[min(1, elements.ndim - 1)]), 1)
+    return size // max(int(elements.shape[-1]), 1) if name in _ROW_LOSSES else size
 
 
 def _makes_a_term(call: Call) -> bool:

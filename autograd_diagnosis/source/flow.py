@@ -94,6 +94,21 @@ def has_an_optional_use(location: Location) -> bool:
     )
 
 
+def never_calls_method(location: Location, method: str) -> bool:
+    """Say whether the object made at `location` stays in a variable, with `method` never called."""
+    name, names = assigned_variable(location), _names_around(location)
+    statement = location.statement
+    if not name or names is None or getattr(statement, "value", None) is not location.expression:
+        return False
+    for read in names.reads(name):
+        match names.path_to(read)[1:3]:
+            case [ast.Attribute(attr=used), outer] if used != method or isinstance(outer, ast.Expr):
+                pass
+            case _:  # It is called, or is passed on.
+                return False
+    return name not in names.nonlocals
+
+
 def assigned_variable(location: Location) -> str:
     """Return the variable that the statement at `location` sets or adds to, or ""."""
     match location.statement:

@@ -210,10 +210,18 @@ class Fetch(Event):
     sites: SiteRecorder
     frame: FrameType | None
     dataset: Any
-    sampler: Any
+    sampler: Any  # It gives the indices of one batch at a time.
     batch: Any = None
     indices: Sequence[int] = ()  # Those of its rows in the data set, where they are known.
     name = "next"
+
+    @property
+    def batches_per_epoch(self) -> int:
+        """It is 0 where that is not known."""
+        try:
+            return len(self.sampler) if self.indices else 0
+        except (TypeError, NotImplementedError):
+            return 0
 
 
 @dataclass(eq=False)

@@ -54,6 +54,23 @@ def test_batch_is_split_with_a_rest():
     accumulate(lambda step: [4, 4, 2], lambda out, y, _: F.cross_entropy(out, y) / 3)  # <- cause
 
 
+def test_one_batch_is_cut_in_two():
+    """warning uneven-accumulation: had 4 to 12 elements"""
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for x, y in map(data, [16] * 6):
+        for rows in (slice(12), slice(12, None)):
+            (F.cross_entropy(model(x[rows]), y[rows]) / 2).backward()  # <- cause
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_two_windows_of_other_lengths_take_turns():
+    """warning uneven-accumulation: passes of one step had"""
+    windows = [3, 9, 20], [12, 4, 7]
+    accumulate(lambda s: windows[s % 2], lambda out, y, _: F.cross_entropy(out, y) / 3)  # <- cause
+
+
 def test_sums_are_divided_by_the_total():
     """clean"""
 
@@ -274,6 +291,49 @@ def test_log_softmax_over_the_batch():
     fit_outputs(lambda out, y, step: F.nll_loss(out.log_softmax(0), y))  # <- cause
 
 
+def test_mean_of_probabilities_as_logits():
+    """warning loss-input: the probabilities that softmax has made"""
+
+    def loss_of(out, y, step):
+        members = [(out * scale).softmax(1) for scale in (1, 2)]  # <- cause
+        return F.cross_entropy(torch.stack(members).mean(0), y)
+
+    fit_outputs(loss_of)
+
+
+def fit_pixels(loss_of):
+    model = nn.Conv2d(2, 3, 1)
+    fit(model, lambda _: loss_of(model(torch.randn(2, 2, 4, 5)), torch.randint(3, (2, 4, 5))))
+
+
+def test_channels_are_flattened_without_a_permutation():
+    """warning loss-input: mixes up the classes and the positions"""
+
+    def loss_of(out, y):
+        rows = out.reshape(-1, 3)  # <- cause
+        return F.cross_entropy(rows, y.flatten())
+
+    fit_pixels(loss_of)
+
+
+def test_log_softmax_over_the_width():
+    """warning loss-input: over axis 3, not over the classes"""
+    fit_pixels(lambda out, y: F.nll_loss(out.log_softmax(-1), y))  # <- cause
+
+
+def test_pixels_in_each_right_layout():
+    """clean"""
+
+    def loss_of(out, y):
+        rows = out.permute(0, 2, 3, 1).reshape(-1, 3)
+        by_rows = F.nll_loss(rows.log_softmax(1), y.flatten())
+        pooled = F.cross_entropy(F.adaptive_avg_pool2d(out, 1).flatten(1), y[:, 0, 0])
+        heat_map = F.cross_entropy(out.reshape(-1, 20), y.flatten()[:6])
+        return F.cross_entropy(out.flatten(2), y.flatten(1)) + by_rows + pooled + heat_map
+
+    fit_pixels(loss_of)
+
+
 def test_nll_loss_picks_the_logits():
     """clean"""
     fit_outputs(lambda out, y, step: F.nll_loss(out, y) + out.logsumexp(1).mean())
@@ -358,6 +418,32 @@ def test_two_tokens_are_predicted():
 def test_encoder_reconstructs_its_tokens():
     """clean"""
     fit_tokens("encoder", lambda model, t: token_loss(model(t), t))
+
+
+def test_decoder_gets_the_tokens_through_its_first_state():
+    """clean"""
+    model = Reader("recurrent")
+    model.decoder = nn.GRU(8, 8, batch_first=True)
+
+    def loss_of(step):
+        tokens = torch.randint(12, (4, 10))
+        _, code = model.rnn(model.embed(tokens))
+        return token_loss(model.head(model.decoder(torch.ones(4, 10, 8), code)[0]), tokens)
+
+    fit(model, loss_of)
+
+
+def test_packed_sequences_are_scored_with_their_padding():
+    """warning padding-in-loss: 17 of the 40 positions"""
+    model, lengths = Reader("recurrent"), torch.tensor([6, 3, 10, 4])
+
+    def loss_of(step):
+        tokens = torch.randint(1, 12, (4, 10)) * (torch.arange(10) < lengths[:, None])
+        packed = nn.utils.rnn.pack_padded_sequence(model.embed(tokens), lengths, True, False)
+        states, _ = nn.utils.rnn.pad_packed_sequence(model.rnn(packed)[0], batch_first=True)
+        return F.cross_entropy(model.head(states).transpose(1, 2), tokens * 5 % 12)  # <- cause
+
+    fit(model, loss_of)
 
 
 def test_padding_in_a_next_token_loss():

@@ -71,6 +71,11 @@ CLEAR, BACKWARD, STEP = (
     "layer(x).square().mean().backward()",
     "optimizer.step()",
 )
+CLIP = "nn.utils.clip_grad_norm_(weights(), 0.1)"
+COSINE = "torch.optim.lr_scheduler.CosineAnnealingLR"
+LOADER = "torch.utils.data.DataLoader(torch.randn(32, 3), 4)"
+WITH_DROPOUT = "net = nn.Sequential(layer, nn.Dropout(0.1))\n"
+EVALUATE = "with torch.no_grad(): F.mse_loss(net(x), x)"
 HELPS = {
     "augmented assignment": Help(
         "inplace-conflict", loss_of("y = layer(x).exp()", "y += 1", "return y.sum()")
@@ -476,14 +481,22 @@ HELPS = {
     "scores as log-probabilities": Help(
         "loss-input",
         loss_of("return F.nll_loss(layer(x), x.argmax(1))"),
-        "apply `log_softmax`",
-        ("layer(x)", "layer(x).log_softmax(1)"),
     ),
     "classes on the last axis": Help(
         "loss-input",
         loss_of("return F.cross_entropy(layer(x[None, :3]), x[None, :3].argmax(2))"),
-        "`.movedim(-1, 1)`",
-        ("layer(x[None, :3])", "layer(x[None, :3]).movedim(-1, 1)"),
+    ),
+    "a reshape in place of a transposition": Help(
+        "loss-input",
+        loss_of("return F.cross_entropy(layer(x[None]).reshape(1, 3, 4), x[None].argmax(2))"),
+        "`.movedim(2, 1)`",
+        (".reshape(1, 3, 4)", ".movedim(2, 1)"),
+    ),
+    "log_softmax over the batch": Help(
+        "loss-input",
+        loss_of("return F.nll_loss(layer(x).log_softmax(dim=0), x.argmax(1))"),
+        "pass `dim=1`",
+        ("dim=0", "dim=1"),
     ),
     "targets that are not shifted": Help(
         "loss-input",
@@ -508,6 +521,131 @@ HELPS = {
         'pass `reduction="none"`',
         ("(h, y)", '(h, y, reduction="none")[real].mean()'),
     ),
+    "an epoch's rest joins the next": Help(
+        "uneven-accumulation",
+        loop_of(
+            "for index in range(7):",
+            "    (layer(x).square().mean() / 3).backward()",
+            f"    if (index + 1) % 3 == 0: {STEP}; {CLEAR}",
+        )
+        + f"    {BACKWARD}",
+        "and also after an epoch's last batch",
+        ("% 3 == 0", "% 3 == 0 or index == 6"),
+    ),
+    "an eval that lasts": Help(
+        "wrong-mode",
+        WITH_DROPOUT + loop_of(CLEAR, "net(x).sum().backward()", STEP, "net.eval()"),
+        "call the model's `train()` before the next training step",
+        ("net.eval()", "net.eval(); net.train()"),
+    ),
+    "an evaluation with dropout": Help(
+        "wrong-mode",
+        WITH_DROPOUT + loop_of(CLEAR, "net(x).sum().backward()", STEP, EVALUATE),
+        "call the model's `eval()` before the evaluation, and `train()` after it",
+        ("F.mse_loss(net(x), x)", "net.eval(); F.mse_loss(net(x), x); net.train()"),
+    ),
+    "a dropout that ignores the mode": Help(
+        "wrong-mode",
+        textwrap.dedent(model("pass", "F.dropout(x, 0.2)", "list(net.parameters())"))
+        + loop_of(CLEAR, "loss().backward()", STEP, "net.eval()", EVALUATE, "net.train()"),
+    ),
+    "a clip before backward": Help(
+        "ineffective-clip",
+        loop_of(CLEAR, CLIP, BACKWARD, STEP),
+        "move this call between `backward()` and the optimizer's `step()`",
+        (f"{CLIP}\n        {BACKWARD}", f"{BACKWARD}\n        {CLIP}"),
+    ),
+    "a clip of a used generator": Help(
+        "ineffective-clip",
+        "used = layer.parameters()\nheld = lambda: used\n"
+        + loop_of(CLEAR, BACKWARD, "nn.utils.clip_grad_norm_(used, 0.1)", STEP),
+        "pass a new `model.parameters()` each time",
+        ("(used, ", "(layer.parameters(), "),
+    ),
+    "a clip of scaled gradients": Help(
+        "ineffective-clip",
+        loop_of(
+            CLEAR,
+            "scaler.scale(layer(x).square().mean()).backward()",
+            CLIP,
+            "scaler.step(optimizer)",
+            "scaler.update()",
+            before="scaler = torch.amp.GradScaler('cpu')",
+        ),
+        "call `scaler.unscale_(optimizer)`",
+    ),
+    "a cosine that is too short": Help(
+        "wrong-schedule",
+        loop_of(CLEAR, BACKWARD, STEP, "rates.step()", before=f"rates = {COSINE}(optimizer, 3)"),
+        "size the schedule for the number of these calls",
+        ("(optimizer, 3)", "(optimizer, 8)"),
+    ),
+    "a scheduler that is never stepped": Help(
+        "wrong-schedule",
+        loop_of(CLEAR, BACKWARD, STEP, before=f"rates = {COSINE}(optimizer, 8)"),
+        "call the scheduler's `step()`",
+        (STEP, f"{STEP}; rates.step()"),
+    ),
+    "a scheduler in the loop": Help(
+        "wrong-schedule",
+        loop_of(f"rates = {COSINE}(optimizer, 8)", CLEAR, BACKWARD, STEP, "rates.step()"),
+        "make the scheduler once, before the loop",
+        (
+            f"pass\n    for step in range(8):\n        rates = {COSINE}(optimizer, 8)",
+            f"rates = {COSINE}(optimizer, 8)\n    for step in range(8):",
+        ),
+    ),
+    "a scheduler of another optimizer": Help(
+        "wrong-schedule",
+        loop_of(
+            *(CLEAR, BACKWARD, STEP, "rates.step()"),
+            before=f"rates = {COSINE}(torch.optim.SGD(held(), lr=0.01), 8)",
+        ),
+        "make the scheduler from the optimizer that steps",
+        ("(torch.optim.SGD(held(), lr=0.01), 8)", "(optimizer, 8)"),
+    ),
+    "a rate that is also set by hand": Help(
+        "wrong-schedule",
+        loop_of(
+            *("optimizer.param_groups[0]['lr'] = 0.01", CLEAR, BACKWARD, STEP, "rates.step()"),
+            before=f"rates = {COSINE}(optimizer, 8)",
+        ),
+        'take out the other scheduler, or the line that assigns `group["lr"]`',
+        ("optimizer.param_groups[0]['lr'] = 0.01", "pass"),
+    ),
+    "a leftover batch": Help(
+        "repeated-batch",
+        loop_of("batch = next(batches)", CLEAR, BACKWARD, STEP, before=f"batches = iter({LOADER})"),
+        "pass it the batch that is fetched at program.py:20",
+        ("layer(x)", "layer(batch)"),
+    ),
+    "a loader that starts again": Help(
+        "repeated-batch",
+        loop_of("x = next(iter(loader))", CLEAR, BACKWARD, STEP, before=f"loader = {LOADER}"),
+        "call `iter` on it once, before the loop",
+        (
+            "\n    for step in range(8):\n        x = next(iter(loader))",
+            "; batches = iter(loader)\n    for step in range(8):\n        x = next(batches)",
+        ),
+    ),
+    "a seed in the loop": Help(
+        "repeated-batch",
+        loop_of("torch.manual_seed(1)", "x = torch.randn(4, 3)", CLEAR, BACKWARD, STEP),
+        "seed once, before the loop",
+        ("torch.manual_seed(1)", "pass"),
+    ),
+    "a memory of one list": Help(
+        "repeated-batch",
+        loop_of(
+            "for _ in range(4):",
+            "    sample[:] = torch.randn(3).tolist()",
+            "    memory.append(sample)",
+            *("x = torch.tensor(memory[-4:])", CLEAR, BACKWARD, STEP),
+            before="memory, sample = [], []",
+        ),
+        "store a copy of each sample",
+        ("append(sample)", "append(sample.copy())"),
+    ),
 }
 
 
@@ -528,7 +666,8 @@ def follow(finding, source):
     """Put the help's own code in place of the cause, or of the statement that holds it."""
     lines, cause = source.splitlines(), finding.cause
     line = lines[cause.line - 1]
-    code = re.search("write `(.*?)`", finding.help)[1]
+    # A fix of several lines is not quoted in the help.
+    code = finding.fix if "\n" in finding.fix else re.search("write `(.*?)`", finding.help)[1]
     if finding.fix:
         assert code == finding.fix
         lines[cause.line - 1] = line[: cause.column - 1] + code + line[cause.end_column - 1 :]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autograd_core import dtypes
 from autograd_core.ops import factories
+from autograd_core.ops.define import op
 from autograd_core.ops.joining import cat, stack
 from autograd_core.unsupported import missing_from
 
@@ -46,6 +47,7 @@ def pad_sequence(
     return stack(padded, 0 if batch_first else 1)
 
 
+@op
 def pack_padded_sequence(
     input: Tensor,
     lengths: Tensor | Sequence[int],

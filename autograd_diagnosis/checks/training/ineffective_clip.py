@@ -1,5 +1,6 @@
 """`ineffective-clip`: a clip finds no gradients, follows the step, or sees scaled gradients."""
 
+import ast
 import functools
 import math
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Clipping, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain
 from autograd_diagnosis.trace.gradient_log import MAX_PASSES, GradientLog
@@ -29,6 +32,8 @@ class _Clip:
     time: int
     leaves: set[LeafRecord]
     gradients_from: int  # When a pass last added to the gradients that it found, or 0 for none.
+    is_by_norm: bool = True
+    is_empty: bool = False
     # Under a loss scaler, the id of one weight, and its gradient's norm right after the clip.
     sample: tuple[int, list[float | None]] | None = None
 
@@ -49,13 +54,14 @@ class IneffectiveClip(EvidenceCheck):
 
     def gradients_clipped(self, clipping: Clipping) -> None:
         weights = [each for each in clipping.parameters if each.requires_grad and each.is_leaf]
-        if clipping.limit == math.inf or (clipping.parameters and not weights):
+        if clipping.limit == math.inf or (not weights and self._are_paused(clipping.parameters)):
             return
         leaves = set(map(self.state.leaf, weights))
         found = [each for each in weights if each.grad is not None]
         # A gradient that the program has set by hand counts as new.
         times = (self.state.leaf(each).last_backward_with_gradient or now() for each in found)
         clip = _Clip(clipping.site, float(clipping.limit), now(), leaves, max(times, default=0))
+        clip.is_by_norm, clip.is_empty = clipping.total_norm is not None, not clipping.parameters
         if self._has_scaler and found and self.engine.storage(found[-1].grad) is not None:
             norm = self.state.extras.local(found[-1].grad).detach().norm()
             clip.sample = id(found[-1]), []
@@ -73,6 +79,11 @@ class IneffectiveClip(EvidenceCheck):
         causes = {site: explain for site, explain in faults if explain}
         # Beside a clip that works, another one does no harm.
         self.weigh(step.identity, causes if all(explain for _, explain in faults) else {})
+
+    def _are_paused(self, tensors: list[Tensor]) -> bool:
+        """An optimizer's weights may be frozen for a while, unlike those of a target network."""
+        leaves = filter(None, map(self.state.leaves.find, tensors))
+        return any(x.is_in_optimizer for x in leaves) or not all(x.is_leaf for x in tensors)
 
     def _take_clips(self, step: OptimizerEvent) -> list[_Clip]:
         """Return the clips of this optimizer's weights, and those of no optimizer's."""
@@ -100,11 +111,21 @@ class IneffectiveClip(EvidenceCheck):
             if applied and math.isclose((clipped or 0.0) / applied, scale, rel_tol=0.05):
                 return functools.partial(self._explain_scaled, step, clip, norm)
             return None
-        only_reads = clip.limit > (_FAR * norm if clip.gradients_from else _HUGE_LIMIT)
         has_later_pass = any(x.last_backward_with_gradient > clip.time for _, x in step.parameters)
-        if only_reads or not has_later_pass:
+        if (_is_in_optimizer(clip) and not has_later_pass) or self._only_reads_the_norm(clip, norm):
             return None
         return functools.partial(self._explain_moment, step, clip, norm)
+
+    def _only_reads_the_norm(self, clip: _Clip, norm: float) -> bool:
+        if clip.limit > _HUGE_LIMIT:
+            return True
+        if not (clip.is_by_norm and clip.gradients_from and clip.limit > _FAR * norm):
+            return False
+        location = self.spans.locate(clip.site)  # To drop a result makes no event.
+        is_dropped = (
+            isinstance(x := location.statement, ast.Expr) and x.value is location.expression
+        )
+        return not is_dropped or bool(self.spans.library_spans(clip.site))
 
     def _explain_moment(
         self, step: OptimizerEvent, clip: _Clip, norm: float, count: int
@@ -112,8 +133,8 @@ class IneffectiveClip(EvidenceCheck):
         label = "no weight has a gradient here"
         help = "move this call between `backward()` and the optimizer's `step()`"
         if clip.gradients_from:
-            label = "a step has already applied the gradients that it finds"
-        elif not clip.leaves:
+            label = "this comes after the step, and before the next backward pass"
+        elif clip.is_empty:
             label = "it is given no weights"
             help = "pass a new `model.parameters()` each time: a generator is empty once it is used"
         elif not _is_in_optimizer(clip):
@@ -134,16 +155,36 @@ class IneffectiveClip(EvidenceCheck):
         self, step: OptimizerEvent, clip: _Clip, norm: float, count: int
     ) -> Diagnosis:
         scale = step.record.loss_scale or 1.0
+        location = self.spans.locate(clip.site)
+        fix = _with_unscale(location, self.spans.locate(step.site))
         return self.diagnose(
             Kind.INEFFECTIVE_CLIP,
             f"the clip sees scaled gradients, so its limit of {clip.limit:g} "
             f"is really {clip.limit / scale:.2g}",
             clip.site,
             f"the gradients are still multiplied by the loss scale of {scale:g}",
-            help="call `scaler.unscale_(optimizer)` before this, after the step's last backward",
+            help="call `scaler.unscale_(optimizer)` once, between the last backward and this",
+            fix=fix,
             notes=[f"after {self.steps_of(step, count)}, the applied norm was {norm:.2g}"],
             others=[self.spans.span(step.site, Role.STEP, "they are unscaled only here")],
         )
+
+
+def _with_unscale(clip: Location, step: Location) -> str:
+    """Return the clip with `unscale_` before it, where the scaler's step follows in its block."""
+    statement, outer = clip.statement, clip.enclosing()[:-2]
+    if not isinstance(statement, ast.Expr) or statement.value is not clip.expression:
+        return ""
+    if clip.syntax is None or outer != step.enclosing()[:-2] or clip.start[1] != step.start[1]:
+        return ""
+    if clip.path != step.path or clip.syntax.names(clip.scope).with_word("unscale_"):
+        return ""
+    match step.expression:
+        case ast.Call(ast.Attribute(scaler, "step"), [optimizer]):
+            indent = clip.lines[clip.start[0] - 1][: clip.start[1] - 1]
+            unscale = f"{step.text(scaler)}.unscale_({step.text(optimizer)})"
+            return "" if indent.strip() else f"{unscale}\n{indent}{clip.syntax.text(statement)}"
+    return ""
 
 
 def _is_in_optimizer(clip: _Clip) -> bool:

@@ -5,6 +5,8 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import TermOrigin
 from autograd_diagnosis.model.finding import Role
@@ -19,10 +21,12 @@ from autograd_diagnosis.trace.graph import record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.step_recorder import StepRecorder
-from autograd_diagnosis.trace.tables import NodeRecord
+from autograd_diagnosis.trace.tables import NodeRecord, WeakTable
 
 MAX_LOOKS = 6  # A loss that is in order for this many steps is not looked at again.
 _MAX_CHANCE = 0.01
+_PACKS = ("pack_padded_sequence", "_pack_padded_sequence")
+_MASKING_OPS = (*ATTENTION_OPS, "embedding", *_PACKS)
 
 
 class Padding(NamedTuple):
@@ -71,6 +75,7 @@ class PaddingInLoss(EvidenceCheck):
         self._terms = context.check(LossTerms)
         self._steps = context.check(StepRecorder)
         self._paddings: deque[Padding] = deque(maxlen=3)
+        self._unsorted: WeakTable[Tensor] = WeakTable()
         self._is_looking = True
         self._has_masks = False
         self._looks: Counter[TermOrigin] = Counter()  # Since the last one that showed the fault.
@@ -78,10 +83,13 @@ class PaddingInLoss(EvidenceCheck):
         self._is_waiting = False  # A pass is still to reach a comparison.
 
     def wants(self, op: Op) -> bool:
-        return op.is_loss or op.plain in (*ATTENTION_OPS, "embedding", "sub", "gather")
+        return op.is_loss or op.plain in (*_MASKING_OPS, "sort", "sub", "gather")
 
     def after_op(self, call: Call) -> None:
-        if call.op.plain in ATTENTION_OPS or call.op.plain == "embedding":
+        if call.op.plain == "sort":  # Lengths are sorted before their sequences are packed.
+            if call.operands[0].ndim == 1 and not call.operands[0].is_floating_point():
+                self._unsorted.put(call.results[0], self.engine.copy(call.operands[0]))
+        elif call.op.plain in _MASKING_OPS:
             is_training = self.collector.has_optimizer and self.engine.is_grad_enabled()
             self._has_masks |= is_training
             if is_training and self._is_looking and self.state.thread.backward is None:
@@ -115,12 +123,24 @@ class PaddingInLoss(EvidenceCheck):
         self._is_waiting &= self._is_looking
 
     def _hidden_by(self, call: Call) -> Any:
+        if call.op.plain in _PACKS:
+            return self._past_the_ends(call)
         if call.op.plain != "embedding":
             return hidden_keys(self.state, call)
         tokens, index = call.operands[0], call.argument("padding_idx", 2)
         if index is None or self.engine.storage(tokens) is None or tokens.ndim != 2:
             return None
         return self.state.workspace([tokens]).values(tokens) == index
+
+    def _past_the_ends(self, call: Call) -> Any:
+        """Lengths are always on the host, so this finds nothing for targets on a device."""
+        sequences, lengths = call.operands[0], call.argument("lengths", 1)
+        if id(lengths) in self._unsorted:
+            lengths = self._unsorted.find(lengths)
+        if isinstance(lengths, self.engine.tensor_type):
+            lengths = self.engine.array(lengths)
+        positions = np.arange(sequences.shape[1 if call.argument("batch_first", 2) else 0])
+        return positions >= np.asarray(lengths)[:, None]
 
     def _note_comparison(self, call: Call) -> None:
         predictions, targets = call.operands[:2]

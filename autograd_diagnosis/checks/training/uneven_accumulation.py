@@ -27,6 +27,7 @@ class _Tally:
     steps: int = 0
     uneven_steps: int = 0
     repeats: int = 0  # The later steps that had the first one's counts.
+    has_grown: bool = False  # A later step had a larger pass in some place.
 
 
 class UnevenCounts(EvidenceCheck):
@@ -47,10 +48,12 @@ class UnevenCounts(EvidenceCheck):
         tally = self._tallies.setdefault(origin, _Tally(counts))
         is_uneven = max(counts) >= _UNEVEN * min(counts) and _have_equal_shares(terms)
         tally.repeats += tally.steps > 0 and counts == tally.first_counts
+        tally.has_grown |= any(a > b for a, b in zip(counts, tally.first_counts, strict=False))
         tally.steps += 1
         tally.uneven_steps += is_uneven
         # Passes of fixed, different sizes are different sources of data, weighted on purpose.
-        is_one_source = tally.repeats < 0.4 * (tally.steps - 1) or _is_split_with_a_rest(counts)
+        has_fixed_sizes = 2 * tally.repeats > tally.steps - 1 and not tally.has_grown
+        is_one_source = not has_fixed_sizes or _are_one_batch(terms)
         # An epoch's short last batch makes at most every other step uneven.
         if tally.uneven_steps < 0.6 * tally.steps or (is_uneven and not is_one_source):
             self.refute(origin)
@@ -86,11 +89,11 @@ class _Windows:
 
     latest: deque[int] = field(default_factory=lambda: deque(maxlen=8))
     divisor: int = 0  # A step of this many passes gave each the weight 1 / divisor.
-    is_fixed: bool | None = None  # A shorter step gave them the same. None until one is traced.
+    is_fixed: bool | None = None  # Another length gave them the same. None until one is traced.
 
 
 class UnevenWindows(EvidenceCheck):
-    """Finds short steps in a row under a fixed divisor. One alone is the end of an epoch."""
+    """Finds steps of other lengths under a fixed divisor. One short one is an epoch's end."""
 
     kinds = (Kind.UNEVEN_ACCUMULATION,)
     level = Level.STEPS
@@ -111,26 +114,30 @@ class UnevenWindows(EvidenceCheck):
         terms = _accumulated_term(step.record, least_passes=1)
         if len(passes) > windows.divisor and _have_weight(terms, 1 / len(passes)):
             windows.divisor = len(passes)
-        elif len(passes) < windows.divisor and terms:
+        elif windows.divisor not in (0, len(passes)) and terms:
             windows.is_fixed = _have_weight(terms, 1 / windows.divisor)
-        if len(windows.latest) < 2 or max(len(passes), windows.latest[-2]) >= windows.divisor:
+        latest = list(windows.latest)[-2:]
+        is_long = 1 < windows.divisor < len(passes) and windows.divisor in windows.latest
+        if not (is_long or (len(latest) == 2 and max(latest) < windows.divisor)):
             return
         if windows.is_fixed is None:
             self.collector.is_suspect = True
         elif windows.is_fixed:
-            for _ in range(2):  # Both short steps are evidence.
-                explain = functools.partial(self._explain, step, windows)
-                self.weigh(step.record.optimizer, {"windows": explain})
+            explain = functools.partial(self._explain, step, windows)
+            # The step that it is compared with is evidence too.
+            self.weigh(step.record.optimizer, {"windows": explain}, unseen=1)
 
     def _explain(self, step: OptimizerEvent, windows: _Windows, _: int) -> Diagnosis:
         divisor = windows.divisor
+        help = f"step after every {divisor} passes, as with `if (index + 1) % {divisor} == 0`"
+        if windows.latest[-1] > divisor:
+            help = f"step after every {divisor} passes, and also after an epoch's last batch"
         return self.diagnose(
             Kind.UNEVEN_ACCUMULATION,
             f"each loss is divided by {divisor}, but steps come after other numbers of passes",
             step.site,
             f"this does not always follow {divisor} passes",
-            help=f"step after every {divisor} passes, as with `if (index + 1) % {divisor} == 0`, "
-            "or divide each loss by the number of passes that its step really has",
+            help=f"{help}, or divide each loss by the number of passes that its step really has",
             notes=[f"the latest steps had {', '.join(map(str, windows.latest))} passes"],
         )
 
@@ -151,8 +158,11 @@ def _have_equal_shares(terms: list[TermRecord]) -> bool:
     return all(each and math.isclose(each, shares[0], rel_tol=_TOLERANCE) for each in shares)
 
 
-def _is_split_with_a_rest(counts: list[int]) -> bool:
-    return len(counts) > 2 and len(set(counts[:-1])) == 1 and counts[-1] < counts[0]
+def _are_one_batch(terms: list[TermRecord]) -> bool:
+    """Say whether the passes differ only by their masks, or are cut from one batch."""
+    sizes, batches = [each.size for each in terms], {each.batch for each in terms}
+    has_a_rest = len(sizes) > 2 and len(set(sizes[:-1])) == 1 and sizes[-1] < sizes[0]
+    return len(set(sizes)) == 1 or has_a_rest or (len(batches) == 1 and 0 not in batches)
 
 
 def _have_weight(terms: list[TermRecord], wanted: float) -> bool:

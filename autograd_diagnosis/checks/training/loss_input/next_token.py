@@ -13,7 +13,7 @@ from autograd_diagnosis.recorders.loss_terms import CLASS_LOSSES, LossTerms, ign
 from autograd_diagnosis.recorders.shifted_targets import count_matches
 from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent, tensors_in
 from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.step_recorder import StepRecorder
@@ -119,8 +119,15 @@ class UnshiftedTargets(EvidenceCheck):
 
     def _recurrent_module(self, call: Call) -> Any:
         frames = (x for x in live_frames(call.frame) if x.f_code is self.engine.module_call)
-        module = next((frame.f_locals["self"] for frame in frames), None)
-        return module if isinstance(module, self.state.extras.api.nn.RNNBase) else None
+        variables = next((frame.f_locals for frame in frames), {})
+        module, inputs = (
+            variables.get("self"),
+            tensors_in(variables.get("args", ()), self.engine.tensor_type),
+        )
+        # A decoder that gets the tokens only through its first state has to remember them.
+        reads_tokens = bool(inputs) and id(inputs[0]) in self._aligned
+        is_recurrent = isinstance(module, self.state.extras.api.nn.RNNBase)
+        return module if is_recurrent and reads_tokens else None
 
     def _explain(
         self, step: OptimizerEvent, origin: TermOrigin, match: Match, count: int

@@ -1,0 +1,168 @@
+"""Compares the data that enters the graph, across its rows and from step to step."""
+
+import ast
+import functools
+
+from autograd_diagnosis.checks.training.repeated_batch.data import DRAWS, REPEATS, Data, StepData
+from autograd_diagnosis.checks.training.repeated_batch.reseeding import reseeding_before
+from autograd_diagnosis.debugger.stop import Diagnosis
+from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.source.names import last_name
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.events import Call, Fetch, OptimizerEvent
+from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain
+from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.step_recorder import StepRecorder
+from autograd_diagnosis.trace.tables import WeakTable
+
+_MIN_ROWS = 4
+_STEPS_AWAKE, _STEPS_ASLEEP = 3, 100  # After a few healthy steps, it rests for many.
+
+
+class RepeatedBatch(EvidenceCheck):
+    """One batch in each step is full-batch training, unless the program tries to get others."""
+
+    kinds = (Kind.REPEATED_BATCH,)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._recorder = context.check(StepRecorder)
+        # It is None while the check rests.
+        self._data = StepData(self._recorder) if self.collector.has_optimizer else None
+        self._previous: WeakTable[StepData] = WeakTable()  # By optimizer.
+        self._healthy_steps = 0
+
+    def parameters_held(self, event: OptimizerEvent) -> None:
+        self._data, self._healthy_steps = StepData(self._recorder), 0
+
+    def batch_fetched(self, fetch: Fetch) -> None:
+        if self._data is not None and not self._data.is_unclear:
+            self._data.add_fetch(fetch)
+
+    def after_op(self, call: Call) -> None:
+        data = self._data
+        if data is not None and not data.is_unclear and not self.state.thread.step_depth:
+            data.add_op(call)
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        data, self._healthy_steps = self._data, self._healthy_steps + 1
+        if data is not None and data.used and not data.is_unclear:
+            previous = self._previous.find(step.optimizer)
+            self._previous.put(step.optimizer, data)
+            explain = self._fault(step, data, previous) if previous else None
+            self.weigh(step.identity, {"batch": explain} if explain else {})
+            if explain:
+                self._healthy_steps = 0
+        self._healthy_steps %= _STEPS_ASLEEP
+        self._data = StepData(self._recorder) if self._healthy_steps < _STEPS_AWAKE else None
+
+    def _fault(self, step: OptimizerEvent, data: StepData, previous: StepData) -> Explain | None:
+        first, earlier = data.used[0], _checksums(previous.used)
+        if _checksums(data.used) == earlier:
+            return None if data.is_read_by_python else self._why_the_same(step, data, previous)
+        changing = [each for each in data.used if each.checksum not in earlier]
+        if first in changing and _is_one_sample(first, changing):
+            return functools.partial(self._explain_rows, step, first)
+        return None
+
+    def _why_the_same(
+        self, step: OptimizerEvent, data: StepData, previous: StepData
+    ) -> Explain | None:
+        first, source = data.used[0], data.used[0].source
+        has_other_rows = sorted(data.indices) != sorted(previous.indices)
+        if source is not None and source.op == Fetch.name:
+            if has_other_rows and _is_one_sample(first, [first]):
+                return functools.partial(self._explain_rows, step, first)
+            has_more = len(data.fetched) < data.batches_per_epoch and not has_other_rows
+            if has_more and not self.spans.library_spans(source):  # A trainer may overfit a batch.
+                return functools.partial(self._explain_fetch, step, data)
+            return None
+        if source is not None and (seeding := self._reseeding(source, step)):
+            return functools.partial(self._explain_seeding, step, source, seeding)
+        is_other = _checksums(data.fetched) != _checksums(previous.fetched)
+        if data.fetched and is_other and (has_other_rows or not data.indices):
+            return functools.partial(self._explain_call, step, first, data.fetched[0].site)
+        draw = data.drawn.get(first.shape)
+        if draw is not None and first.shape and not any(map(_is_drawn, data.used)):
+            return functools.partial(self._explain_call, step, first, draw)
+        return None
+
+    def _reseeding(self, source: Site, step: OptimizerEvent) -> Location | None:
+        seeding = reseeding_before(source, step.site, self.spans)
+        if seeding and op_named(source.op).enters and isinstance(seeding.expression, ast.Call):
+            # The engine's seed does not reach values that come from NumPy or Python.
+            return None if last_name(seeding.expression.func) == "manual_seed" else seeding
+        return seeding
+
+    def _explain_call(self, step: OptimizerEvent, data: Data, other: Site, count: int) -> Diagnosis:
+        verb = "fetched" if other.op == Fetch.name else "drawn"
+        return self.diagnose(
+            Kind.REPEATED_BATCH,
+            f"each step trains on the same batch, though others are {verb}",
+            data.site,
+            f"this gets the same {data.rows} rows each time",
+            help=f"pass it the batch that is {verb} at {self.spans.place(other)}",
+            notes=[self._no_change(step, count)],
+        )
+
+    def _explain_fetch(self, step: OptimizerEvent, data: StepData, count: int) -> Diagnosis:
+        fetch = data.fetched[0].site
+        if seeding := reseeding_before(fetch, step.site, self.spans):
+            return self._explain_seeding(step, fetch, seeding, count)
+        return self.diagnose(
+            Kind.REPEATED_BATCH,
+            "each step trains on the same batch, because the loader starts again each time",
+            fetch,
+            f"this gives only the first of {data.batches_per_epoch} batches",
+            help="loop over the loader with `for`, or call `iter` on it once, before the loop",
+            notes=[self._no_change(step, count)],
+        )
+
+    def _explain_seeding(
+        self, step: OptimizerEvent, draw: Site, seeding: Location, count: int
+    ) -> Diagnosis:
+        is_one_line = self.spans.locate(draw).statement is seeding.statement
+        return self.diagnose(
+            Kind.REPEATED_BATCH,
+            "each step trains on the same batch, because each draws it from the same seed",
+            draw,
+            "this runs again for each step",
+            help="seed once, before the loop",
+            location=seeding,
+            notes=[self._no_change(step, count)],
+            others=[] if is_one_line else [self.spans.span(draw, Role.STEP, "the batch")],
+        )
+
+    def _explain_rows(self, step: OptimizerEvent, data: Data, count: int) -> Diagnosis:
+        help = "store a copy of each sample: a list or array that is reused holds only the last"
+        if data.source is not None and data.source.op == Fetch.name:
+            help = "make the data set return a sample of its own for each index, in a new object"
+        return self.diagnose(
+            Kind.REPEATED_BATCH,
+            f"all {data.rows} rows of each batch are equal",
+            data.origin or data.site,
+            "this batch holds one sample many times",
+            help=help,
+            notes=[f"the inputs had equal rows in {self.steps_of(step, count)}"],
+        )
+
+    def _no_change(self, step: OptimizerEvent, count: int) -> str:
+        return f"no data that entered the loss changed in {self.steps_of(step, count)}"
+
+
+def _is_one_sample(inputs: Data, tensors: list[Data]) -> bool:
+    """Rows that the program repeats itself, and constant test data, are no fault."""
+    if inputs.origin is None or inputs.origin.op in REPEATS or inputs.rows < _MIN_ROWS:
+        return False
+    return bool(inputs.row_varies) and all(each.rows_differ == 0 for each in tensors)
+
+
+def _is_drawn(data: Data) -> bool:
+    return data.source is not None and op_named(data.source.op).plain in DRAWS
+
+
+def _checksums(tensors: list[Data]) -> list[float | None]:
+    return [each.checksum for each in tensors]

@@ -1,0 +1,137 @@
+"""Sums up the data that one step fetches, draws and uses."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autograd_diagnosis.source.sites import Site, live_frames
+from autograd_diagnosis.trace.containers import tensors_of
+from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.events import Call, Fetch
+from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.step_recorder import StepRecorder
+from autograd_diagnosis.trace.tables import WeakTable
+
+REPEATS = {"broadcast_to", "expand", "expand_as", "repeat", "repeat_interleave", "tile"}
+DRAWS = {
+    *("bernoulli", "multinomial", "normal", "random", "randperm", "uniform"),
+    *("rand", "rand_like", "randint", "randint_like", "randn", "randn_like"),
+}
+_MAX_TENSORS = 16  # A step that uses more data tensors than this is not judged.
+_MAX_OPS = 2000
+
+
+@dataclass
+class Data:
+    """A summary of one tensor. Its numbers are read with those of the step."""
+
+    site: Site  # The call that it was given to.
+    origin: Site | None  # The call that put its rows together, if that was in this step.
+    source: Site | None  # The fetch, draw or conversion from NumPy in this step that led to it.
+    shape: tuple[int, ...]
+    checksum: float | None = None
+    rows_differ: float | None = None
+    row_varies: float | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def receive(self, numbers: list[float | None]) -> None:
+        self.checksum, self.rows_differ, self.row_varies = numbers
+
+
+class StepData:
+    """The data of one step."""
+
+    def __init__(self, recorder: StepRecorder) -> None:
+        self.used: list[Data] = []  # All that has met the graph.
+        self.fetched: list[Data] = []  # The first tensor of each batch.
+        self.indices: list[int] = []  # Of the fetched rows.
+        self.batches_per_epoch = 0
+        self.drawn: dict[tuple[int, ...], Site] = {}  # The draws, by the shapes that they led to.
+        self.is_unclear = False
+        self.is_read_by_python = False  # So a batch may steer the step without entering the graph.
+        self._recorder, self._state, self._engine = recorder, recorder.state, recorder.engine
+        self._origins: WeakTable[Site] = WeakTable()
+        self._sources: WeakTable[Site] = WeakTable()
+        self._seen: WeakTable[int | None] = WeakTable()  # With each one's version.
+        self._ops = 0
+
+    def add_fetch(self, fetch: Fetch) -> None:
+        tensors = list(tensors_of(fetch.batch, self._engine.tensor_type))
+        for tensor in tensors:
+            self._origins.put(tensor, fetch.site)
+            self._sources.put(tensor, fetch.site)
+        self.indices += fetch.indices
+        self.batches_per_epoch = fetch.batches_per_epoch
+        if tensors:
+            self._add(self.fetched, tensors[0], fetch.site)
+
+    def add_op(self, call: Call) -> None:
+        self._ops += 1
+        self.is_unclear = self._ops > _MAX_OPS
+        if call.records:
+            for tensor in call.operands:
+                if self._is_new_data(call, tensor):
+                    self._add(self.used, tensor, self._outermost_call(call))
+        elif call.results and len(call.operands) > 1 and self._evaluates(call):
+            self.is_unclear = True  # What was fetched may be for this evaluation.
+        elif call.results:
+            self._follow(call)
+        elif call.op.exits and call.name != "item":
+            self.is_read_by_python |= any(id(each) in self._origins for each in call.operands)
+
+    def _evaluates(self, call: Call) -> bool:
+        uses_weights = any(map(self._state.extras.is_parameter, call.operands))
+        return uses_weights and not (call.written or self._engine.is_grad_enabled())
+
+    def _follow(self, call: Call) -> None:
+        result, first = call.results[0], call.operands[0] if call.operands else None
+        is_repeat = call.op.plain in REPEATS
+        keeps_rows = first is not None and not is_repeat and first.shape[:1] == result.shape[:1]
+        if origin := self._origins.find(first) if keeps_rows else call.site:
+            self._origins.put(result, origin)
+        sources = [each for each in map(self._sources.find, call.operands) if each is not None]
+        if call.op.plain in DRAWS or (call.op.enters and not sources):
+            sources.append(call.site)
+        if sources:
+            for each in call.results:
+                self._sources.put(each, sources[0])
+            if op_named(sources[0].op).plain in DRAWS and not result.is_nested:
+                self.drawn.setdefault(tuple(result.shape), sources[0])
+
+    def _is_new_data(self, call: Call, tensor: Tensor) -> bool:
+        if self._engine.grad_fn(tensor) is not None or self._state.extras.is_parameter(tensor):
+            return False
+        leaf, version = self._state.leaves.find(tensor), self._engine.version(tensor)
+        if (leaf and leaf.is_in_optimizer) or call.has_written(tensor):
+            return False
+        is_new = id(tensor) not in self._seen or self._seen.find(tensor) != version
+        self._seen.put(tensor, version)
+        return is_new
+
+    def _outermost_call(self, call: Call) -> Site:
+        frames = [x for x in live_frames(call.frame) if x.f_code is self._engine.module_call]
+        return self._state.sites.capture("forward", frames[-1].f_back) if frames else call.site
+
+    def _add(self, found: list[Data], tensor: Tensor, site: Site) -> None:
+        is_plain = not tensor.is_complex() and tensor.__class__ is self._engine.tensor_type
+        is_readable = is_plain and self._engine.storage(tensor) is not None and not tensor.is_nested
+        if not is_readable or not tensor.numel() or len(found) >= _MAX_TENSORS:
+            self.is_unclear = True
+            return
+        data = Data(site, self._origins.find(tensor), self._sources.find(tensor), (*tensor.shape,))
+        found.append(data)
+        self._recorder.read_later(self._summary(tensor, data.rows), data.receive)
+
+    def _summary(self, tensor: Tensor, rows: int) -> list[Any]:
+        space = self._state.workspace([tensor])
+        with np.errstate(all="ignore"):
+            values = space.xp.asarray(space.values(tensor), dtype=space.xp.float32)
+            values = values.reshape(rows, -1)
+            # Running sums make the checksum depend on where each value stands.
+            checksum = values.sum(0).cumsum(0).sum() + values.sum(1).cumsum(0).sum()
+        numbers = checksum, (values != values[:1]).any(), (values[0] != values[0, 0]).any()
+        return [each * 1.0 for each in numbers]
