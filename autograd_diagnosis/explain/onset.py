@@ -5,8 +5,15 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autograd_diagnosis.history.clues import Account, Clues, Reading, Term
-from autograd_diagnosis.history.onset import GROWTH, RANGE, WINDOW, Onset, find_onset
+from autograd_diagnosis.history.clues import Account, Change, Clues, Reading, Term
+from autograd_diagnosis.history.onset import (
+    GROWTH,
+    RANGE,
+    WINDOW,
+    Onset,
+    find_onset,
+    since_last_calm,
+)
 from autograd_diagnosis.history.timeline import JUMP, Sample
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.collector import Collector
@@ -18,16 +25,19 @@ _LOWER_THE_RATE = (
 )
 
 
-def explain_onset(collector: Collector) -> Account:
-    """Return an empty account where the run had not been diverging."""
+def explain_onset(collector: Collector, jump_until: int | None = None) -> Account:
+    """Return an empty account where the run had not been diverging.
+
+    A jump may leave a model useless, with small gradients. Then give a step soon after that jump.
+    """
     clues, timelines, spans = collector.clues, collector.history.timelines, collector.spans
     if clues.recalled is not None:
         return clues.recalled
-    found = [
-        (onset, samples)
-        for timeline in timelines
-        if (onset := _lasting_onset(clues, samples := timeline.samples))
-    ]
+    found = []
+    for timeline in timelines:
+        samples = timeline.samples if jump_until is None else _to_peak(timeline.samples, jump_until)
+        if onset := _lasting_onset(clues, samples):
+            found.append((onset, samples))
     if not found:
         # A loop that updates its weights by hand has losses, but no steps.
         has_risen = not timelines and _has_risen([_total(r) for r in _readings(clues)])
@@ -44,11 +54,19 @@ def explain_onset(collector: Collector) -> Account:
         or _term(clues, onset, spans)
         or _no_change(samples, onset)
     )
-    return Account((began, *change.notes), change.help)
+    return change._replace(notes=(began, *change.notes))
+
+
+def _to_peak(samples: Sequence[Sample], last_step: int) -> Sequence[Sample]:
+    """Cut the samples off at the largest norm of the few steps up to `last_step`."""
+    near = [x for x in samples if x.first <= last_step and x.last >= last_step - 2 * WINDOW]
+    peak = max(near, key=lambda each: each.norm.high if each.norm else 0.0, default=None)
+    return [each for each in samples if peak and each.first <= peak.first]
 
 
 def _lasting_onset(clues: Clues, samples: Sequence[Sample]) -> Onset | None:
     """Return the onset of a growth that has lasted until the latest step."""
+    samples = since_last_calm(samples)
     finite = [(each, each.norm.high) for each in samples if each.norm and each.norm.is_finite]
     onset = find_onset(samples)
     if onset is None or finite[-1][1] <= RANGE * onset.usual:
@@ -66,12 +84,15 @@ def _lasting_onset(clues: Clues, samples: Sequence[Sample]) -> Onset | None:
 
 
 def _outlier(clues: Clues, onset: Onset) -> Account | None:
-    outlier = next((each.outlier for each in clues.jumps if each.step == onset.step), "")
-    if not outlier:
+    outlier = next((each.outlier for each in clues.jumps if each.step == onset.step), None)
+    if outlier is None:
         return None
     return Account(
-        (f"the batch of step {onset.step} has an outlier: {outlier}",),
+        (f"the batch of step {onset.step} has an outlier: {outlier.words}",),
         "mend, scale or drop that sample, or clip the gradients so that no batch can do such harm",
+        Change.OUTLIER,
+        outlier.site,
+        outlier.variable,
     )
 
 
@@ -88,6 +109,7 @@ def _rate(samples: Sequence[Sample], onset: Onset) -> Account | None:
     return Account(
         (f"the learning rate had risen from {low:.3g} to {high:.3g} at step {step}",),
         "lower the learning rate that the schedule rises to",
+        Change.RATE,
     )
 
 
@@ -113,9 +135,10 @@ def _term(clues: Clues, onset: Onset, spans: Spans) -> Account | None:
         )
         if term.value < 0:
             advice = "that term has no lower bound, so the steps drive it on: check its sign"
-            return Account((note,), advice)
+            return Account((note,), advice, Change.TERM, term.site)
         if key != main:
-            return Account((note,), "give that term a smaller weight, or a bound")
+            advice = "give that term a smaller weight, or a bound"
+            return Account((note,), advice, Change.TERM, term.site)
         break
     return None
 

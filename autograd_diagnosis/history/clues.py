@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from autograd_diagnosis.source.sites import Site
@@ -11,11 +12,27 @@ _MAX_JUMPS = 32
 _MAX_READINGS = 200
 
 
+class Change(Enum):
+    """What was different when the gradients began to grow."""
+
+    OUTLIER = auto()
+    RATE = auto()
+    TERM = auto()
+
+
+class Outlier(NamedTuple):
+    """A row that stood out from its batch."""
+
+    words: str
+    site: Site | None  # The fetch of the batch, or the place where `variable` held it.
+    variable: str = ""
+
+
 class Jump(NamedTuple):
     """A step whose gradient norm was far above those before it."""
 
     step: int
-    outlier: str  # The row of its batch that stood out, in words, or "".
+    outlier: Outlier | None
 
 
 class Term(NamedTuple):
@@ -33,10 +50,13 @@ class Reading(NamedTuple):
 
 
 class Account(NamedTuple):
-    """What a finding says about the growth that came before an overflow."""
+    """What a finding says about the growth that came before an overflow, or that has lasted."""
 
     notes: tuple[str, ...] = ()
     help: str = ""
+    change: Change | None = None
+    site: Site | None = None  # That of the outlier or of the term.
+    variable: str = ""  # The one that held the outlier's batch at `site`.
 
 
 @dataclass

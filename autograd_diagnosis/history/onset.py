@@ -11,6 +11,7 @@ WINDOW = 5  # The usual level is the median of this many samples.
 RANGE = 3.0  # A norm is in its range up to this many times its usual level.
 GROWTH = 100.0  # A run diverges only if the norm reaches this many times its usual level,
 RECORD = 10.0  # and this many times all that it was before.
+_STEADY = 1.02  # A norm that grows by less than this factor in ten samples is steady.
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,29 @@ def find_onset(samples: Sequence[Sample]) -> Onset | None:
         return None
     start = _departure(norms, usual)
     return Onset(rise[start].first, _first_to_leave(rise, calm), usual, norms[-1])
+
+
+def since_last_calm(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Drop what came before the last calm stretch, as a rise or a spike that did no harm.
+
+    In a calm stretch the norm does not grow and is far below the latest, and the loss is no more
+    than a few times what it was at the start.
+    """
+    measured = [each for each in samples if each.norm and 0 < each.norm.high < math.inf]
+    norms = [each.norm.high for each in measured if each.norm]
+    losses = [max(-x.loss.low, x.loss.high) if x.loss else 0.0 for x in measured]
+    half = 2 * WINDOW
+    for start in reversed(range(len(measured) - 2 * half)):
+        middle, end = start + half, start + 2 * half
+        level = statistics.median(norms[middle:end])
+        is_calm = (
+            level <= min(_STEADY * statistics.median(norms[start:middle]), norms[-1] / GROWTH)
+            and max(norms[start:end]) <= RECORD * level
+            and statistics.median(losses[middle:end]) <= RANGE * statistics.median(losses[:WINDOW])
+        )
+        if is_calm:
+            return [each for each in samples if each.first >= measured[start].first]
+    return samples
 
 
 def _departure(norms: Sequence[float], usual: float) -> int:

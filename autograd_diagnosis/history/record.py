@@ -138,6 +138,11 @@ class StepRecord:
         return max((rate for rate in self.rates if rate is not None), default=None)
 
     @property
+    def unclipped_norm(self) -> float:
+        """That of all gradients together."""
+        return math.hypot(*[each.unclipped_norm or 0.0 for each in self.weights])
+
+    @property
     def has_bad_loss(self) -> bool:
         return self.loss is not None and not math.isfinite(self.loss)
 

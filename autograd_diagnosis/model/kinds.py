@@ -56,6 +56,7 @@ class Kind(StrEnum):
     REPEATED_BATCH = "repeated-batch", _WARNING, "Steps train on one sample or one batch."
     MIXED_SAMPLES = "mixed-samples", _WARNING, "A sample's output depends on another sample."
     FUTURE_LEAK = "future-leak", _WARNING, "A position's output depends on a later position."
+    DIVERGENCE = "divergence", _WARNING, "The loss or the gradients grow and do not come back."
     # fmt: on
 
     severity: Severity  # The worst that a finding of this kind has, unless an assertion fails.

@@ -43,7 +43,7 @@ class Loaders:
         sized = [each for each in tensors if each.ndim and engine.storage(each) is not None]
         for tensor in sized:
             rows = len(fetch.indices) or sized[0].shape[0]
-            batch = Batch(rows, fetch.indices, True, now())
+            batch = Batch(rows, fetch.indices, True, now(), fetch.site)
             trace.state.batches.put(tensor, batch)
         trace.emit("batch_fetched", fetch)
 

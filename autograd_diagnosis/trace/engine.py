@@ -5,7 +5,7 @@ Tensors and nodes are otherwise used through what both engines share with PyTorc
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CodeType
 from typing import Any, Protocol, TypeAlias
 
@@ -172,12 +172,13 @@ class Extras:
                 stack.enter_context(cast)
             yield
 
-    def local_call(self, module: Any) -> Callable[..., Any] | None:
-        """Return what computes a module's result without its wrapper's work for other ranks.
+    def needs_other_ranks(self, value: Any) -> bool:
+        """Say whether a call of this module, or an op on this tensor, may wait for other ranks."""
+        return False
 
-        Return None where the module cannot run a second time.
-        """
-        return module  # type: ignore[no-any-return]
+    def without_averaging(self) -> AbstractContextManager[object]:
+        """In the block, a data-parallel wrapper only calls its module."""
+        return nullcontext()
 
     def set_version(self, tensor: Tensor, version: int) -> None:
         """Set a tensor's version counter back, once a write to it has been undone."""

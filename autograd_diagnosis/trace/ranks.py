@@ -4,32 +4,34 @@ They talk through the store that they met at. A collective would hang, or pair u
 program's, if some rank had not seen the same.
 """
 
-import itertools
 import json
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-SECONDS_TO_WAIT = 60.0
-_rounds = itertools.count()  # It outlives a `watch()` block, as the store does.
+_SECONDS_FOR_READERS = 60.0
+_rounds: Counter[str] = Counter()  # By topic. It outlives a `watch()` block, as the store does.
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """The processes that train one model."""
+    """The processes of one run."""
 
     own: int
     members: tuple[int, ...]
     store: Any
-    share_gradients: bool  # A gradient that is not finite on one of them is so on all.
+    share_a_model: bool  # They average its gradients, or each has a shard of it.
 
-    def exchange(self, value: Any) -> list[Any] | None:
-        """Return each rank's value, or None if some rank has not given one in time."""
-        prefix = f"pytest_autograd/rewind/{next(_rounds)}"
+    def exchange(self, topic: str, value: Any, seconds: float) -> list[Any] | None:
+        """Return each rank's value. If one rank does not come in time, all get None."""
+        _rounds[topic] += 1
+        prefix = f"pytest_autograd/exchange/{topic}/{_rounds[topic]}"
         try:
             self.store.set(f"{prefix}/{self.own}", json.dumps(value))
             keys = [f"{prefix}/{rank}" for rank in self.members]
-            if not self._wait_for(keys):
+            outcome = "all came" if self._wait_for(keys, seconds) else "too late"
+            if self.store.compare_set(f"{prefix}/outcome", "", outcome) != b"all came":
                 return None
             values = [json.loads(self.store.get(key)) for key in keys]
         except RuntimeError:  # The rank that serves the store has ended.
@@ -37,18 +39,33 @@ class Ranks:
         self._wait_for_readers(prefix)
         return values
 
-    def claim(self, topic: str, after_seconds: float = 0.0) -> bool:
-        """Say whether this rank is the first to claim `topic`. Others get a head start."""
-        key = f"pytest_autograd/claim/{topic}"
+    def first_answer(self, topic: str, value: Any, after_seconds: float = 0.0) -> tuple[int, Any]:
+        """Return the first rank that has answered `topic`, with its value.
+
+        This rank answers only once the others have had `after_seconds` to do so.
+        """
+        key, own = f"pytest_autograd/claim/{topic}", json.dumps([self.own, value])
         try:
             self._wait_for([key], after_seconds)
-            first = self.store.compare_set(key, "", str(self.own))
-            return int(first or self.own) == self.own
+            rank, first = json.loads(self.store.compare_set(key, "", own) or own)
         except RuntimeError:  # The rank that serves the store has ended.
-            return True
+            return self.own, value
+        return rank, first
 
-    def _wait_for(self, keys: list[str], seconds: float | None = None) -> bool:
-        deadline = time.monotonic() + (SECONDS_TO_WAIT if seconds is None else seconds)
+    def peek(self, topic: str) -> Any:
+        """Return the value of the first answer to `topic`, or None. This waits for no rank."""
+        key = f"pytest_autograd/claim/{topic}"
+        try:
+            return json.loads(self.store.get(key))[1] if self.store.check([key]) else None
+        except RuntimeError:  # The rank that serves the store has ended.
+            return None
+
+    def claim(self, topic: str, after_seconds: float = 0.0) -> bool:
+        """Say whether this rank is the first to claim `topic`. Others get a head start."""
+        return self.first_answer(topic, None, after_seconds)[0] == self.own
+
+    def _wait_for(self, keys: list[str], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
         while not self.store.check(keys):
             if time.monotonic() > deadline:
                 return False
@@ -60,6 +77,7 @@ class Ranks:
         try:
             self.store.set(f"{prefix}/read/{self.own}", "")
             if self.own == 0:
-                self._wait_for([f"{prefix}/read/{rank}" for rank in self.members])
+                keys = [f"{prefix}/read/{rank}" for rank in self.members]
+                self._wait_for(keys, _SECONDS_FOR_READERS)
         except RuntimeError:
             return

@@ -119,6 +119,7 @@ class Batch(NamedTuple):
     indices: Sequence[int] = ()  # Those of its rows in the data set, where they are known.
     is_loaded: bool = False  # A loader gave it. Otherwise it is merely data that met a weight.
     loaded_at: int = 0  # It is set for the loader's own tensors, not for what they lead to.
+    fetch_site: Site | None = None
 
 
 class Period:

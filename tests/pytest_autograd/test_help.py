@@ -66,6 +66,10 @@ def loop_of(*lines, before="pass"):
     return start + "    for step in range(8):\n" + "".join(f"        {line}\n" for line in lines)
 
 
+def long_loop_of(*lines, before="pass"):
+    return loop_of(*lines, before=before).replace("range(8)", "range(22)")
+
+
 CLEAR, BACKWARD, STEP = (
     "optimizer.zero_grad()",
     "layer(x).square().mean().backward()",
@@ -434,6 +438,39 @@ HELPS = {
         """,
         "let autograd differentiate the ops of its forward",
         ("Cube.apply(layer(x))", "(layer(x) ** 3)"),
+    ),
+    "a rate at which the loss diverges": Help(
+        "divergence",
+        long_loop_of(CLEAR, BACKWARD, STEP, before="optimizer.param_groups[0]['lr'] = 4"),
+        "lower the learning rate",
+        ("= 4", "= 0.1"),
+    ),
+    "a schedule that rises too far": Help(
+        "divergence",
+        long_loop_of(
+            *(CLEAR, BACKWARD, STEP, "scheduler.step()"),
+            before="scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 12, gamma=500)",
+        ),
+        "lower the learning rate that the schedule rises to",
+        ("gamma=500", "gamma=5"),
+    ),
+    "an outlier that is never recovered from": Help(
+        "divergence",
+        long_loop_of(
+            "batch = torch.randn(8, 3)",
+            "batch[2] *= 1e4 if step == 14 else 1",
+            *(CLEAR, "layer(batch).square().mean().backward()", STEP),
+        ),
+        "clip the gradients",
+        (STEP, f"nn.utils.clip_grad_norm_(held(), 1); {STEP}"),
+    ),
+    "a penalty of the wrong sign": Help(
+        "divergence",
+        long_loop_of(
+            CLEAR, "(layer(x).square().mean() - 30 * layer.weight.square().sum()).backward()", STEP
+        ),
+        "check its sign",
+        ("- 30", "+ 30"),
     ),
     "means of unequal passes": Help(
         "uneven-accumulation",

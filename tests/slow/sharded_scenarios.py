@@ -32,6 +32,7 @@ from torch.utils.checkpoint import checkpoint
 import pytest_autograd
 
 STEPS = 5
+LATE = 10  # Under rewind, so many more steps come first, as those are traced.
 
 
 @functools.cache
@@ -57,8 +58,8 @@ class Net(nn.Module):
             hidden = hidden.detach()  # detach
         if self.fault == "round":
             hidden = hidden.round()  # round
-        if self.fault in ("sqrt", "checkpoint"):
-            hidden = (hidden.square() * (not is_bad)).sqrt()  # sqrt checkpoint
+        if self.fault in ("sqrt", "checkpoint", "all-skipped", "all-repaired"):
+            hidden = (hidden.square() * (not is_bad)).sqrt()  # sqrt checkpoint all-skipped
         if self.fault == "overwrite":
             hidden = hidden.exp()
             hidden += 1  # overwrite
@@ -87,8 +88,8 @@ def parallelize(model, way):
     return nn.parallel.DistributedDataParallel(model) if way == "ddp" else model
 
 
-def train(way, fault):
-    """Train with one fault. Those that strike once do so in step 3, on rank 1."""
+def train(way, fault, late):
+    """Train with one fault. Those that strike once do so in step `late + 3`, on rank 1."""
     model = Net(fault)
     if fault == "freeze":
         model.body.requires_grad = False  # freeze
@@ -105,8 +106,8 @@ def train(way, fault):
         model.set_requires_gradient_sync(False)  # sync-off
     if fault == "cast":
         model.double().float()  # cast
-    for step in range(1, STEPS + 1 + 2 * (fault == "some-steps")):
-        is_bad = step == 3 and dist.get_rank() == 1
+    for step in range(1, late + STEPS + 1 + 2 * (fault == "some-steps")):
+        is_bad = step == late + 3 and dist.get_rank() == 1
         x = torch.randn(6, 4)
         x[:, 0] *= fault != "adam"
         if fault == "loaded" and is_bad:
@@ -124,7 +125,7 @@ def train(way, fault):
         loss.backward()  # twice
         if fault == "twice":
             loss.backward()
-        for weight in model.parameters() if fault == "repaired" else ():
+        for weight in model.parameters() if fault.endswith("repaired") else ():
             if weight.grad is not None:
                 weight.grad.nan_to_num_(0, 0, 0)
         if fault == "penalty":
@@ -133,7 +134,7 @@ def train(way, fault):
             nn.utils.clip_grad_norm_(model.parameters(), 0.01)
         if fault == "cleared":
             optimizer.zero_grad()  # cleared
-        if not (fault == "skipped" and step == 3):
+        if not (fault.endswith("skipped") and step == late + 3):
             optimizer.step()  # stale adam tiny-rate
         if fault != "stale":
             optimizer.zero_grad()
@@ -142,7 +143,7 @@ def train(way, fault):
     return model
 
 
-def llama(*_):
+def llama(_way, _fault, late):
     """Train a small Llama with accumulation, clipping and activation checkpoints."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -154,7 +155,7 @@ def llama(*_):
         fully_shard(each, mesh=mesh("dp"))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     torch.manual_seed(dist.get_rank())
-    for _ in range(STEPS):
+    for _ in range(late + STEPS):
         for is_last in (False, True):
             model.set_requires_gradient_sync(is_last)
             tokens = torch.randint(33, (2, 8))
@@ -165,7 +166,7 @@ def llama(*_):
     return model
 
 
-def sequence_parallel(*_):
+def sequence_parallel(_way, _fault, late):
     """Gradients of the norm are `Partial`, and the loss is a DTensor."""
     tp = mesh("tp")
     model = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 6))
@@ -176,7 +177,7 @@ def sequence_parallel(*_):
     }
     parallelize_module(model, tp, plan)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
-    for _ in range(STEPS):
+    for _ in range(late + STEPS):
         with loss_parallel():
             nn.functional.cross_entropy(model(torch.randn(3, 4)), torch.arange(6)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.01)
@@ -221,7 +222,7 @@ def local_sgd(*_):
     return model
 
 
-def dtensors(_, fault):
+def dtensors(_way, fault, _late):
     """Compute on DTensors themselves, whose ops run collectives inside."""
     rank, tp = dist.get_rank(), mesh("tp")
     weight = nn.Parameter(DTensor.from_local(torch.ones(2), tp, [Shard(0)]))
@@ -265,19 +266,21 @@ def run(name):
     block = pytest_autograd.watch(keep_going=True, rewind=level == ["rewind"])
     if level == ["from-step"]:  # Only the command line has this option.
         block._settings = dataclasses.replace(block._settings, from_backward=3)
-    context = contextlib.nullcontext() if level == ["plain"] else block
+    is_plain = level in (["plain"], ["long"])
+    context = contextlib.nullcontext() if is_plain else block
     printed, result, before = io.StringIO(), {}, count_collectives()
+    model = None
     try:
         with contextlib.redirect_stderr(printed), context:
-            model = program(way, fault)
-        result["weights"] = model and local_weights(model)
+            model = program(way, fault, LATE if level in (["rewind"], ["long"]) else 0)
     except pytest_autograd.AutogradError:
         pass
     except Exception:
         result["error"] = traceback.format_exc()
+    result["weights"] = model and repr(local_weights(model))
     result["collectives"] = count_collectives() - before
     result["printed"] = printed.getvalue()
-    timelines = [] if level == ["plain"] else block._runner.collector.history.timelines
+    timelines = [] if is_plain else block._runner.collector.history.timelines
     samples = [sample for timeline in timelines for sample in timeline.recent]
     result["first_step"] = samples and {"loss": samples[0].loss, "norm": samples[0].norm}
     result["findings"] = [

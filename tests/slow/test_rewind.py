@@ -11,6 +11,7 @@ import pytest_autograd
 from tests.case_files import CaseFile
 
 # The quick tests run here once more, on PyTorch.
+from tests.pytest_autograd.rewind.test_divergence import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_loops import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_onset import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_rewind import *  # noqa: F403

@@ -28,6 +28,7 @@ from pytest_autograd.engines.pytorch.device import (
 from pytest_autograd.engines.pytorch.subclasses import PLAIN_TYPES, is_dtensor, is_wrapper, local
 from pytest_autograd.engines.pytorch.transforms import plain
 from pytest_autograd.engines.pytorch.unpacking import unpacker
+from pytest_autograd.run.patches import Patches
 
 _RECORD = "pytest_autograd"
 _AUTOCAST_DEVICES = "cpu", "cuda", "mps", "xpu"
@@ -215,13 +216,14 @@ class TorchExtras(Extras):
         if private.default_store is None or not distributed.is_initialized():
             return None
         parallel = torch.nn.parallel.DistributedDataParallel
-        modules = (module for model in models for module in model.modules())
+        modules = (y for x in models if isinstance(x, torch.nn.Module) for y in x.modules())
         wrapper = next((module for module in modules if isinstance(module, parallel)), None)
         group = distributed.group.WORLD if wrapper is None else wrapper.process_group
         members = tuple(distributed.get_process_group_ranks(group))
         if len(members) < 2:
             return None
-        return Ranks(distributed.get_rank(), members, private.default_store(), wrapper is not None)
+        is_shared = wrapper is not None or any(map(self.needs_other_ranks, models))
+        return Ranks(distributed.get_rank(), members, private.default_store(), is_shared)
 
     def follow_array(self, array: object, was_given: bool) -> Callable[[], bool]:
         return arrays.follow(array, was_given)
@@ -240,14 +242,21 @@ class TorchExtras(Extras):
     def autocast_devices(self) -> Sequence[str]:
         return [each for each in _AUTOCAST_DEVICES if torch.is_autocast_enabled(each)]
 
-    def local_call(self, module: Any) -> Callable[..., Any] | None:
+    def needs_other_ranks(self, value: Any) -> bool:
         if not self._engine.is_distributed():
-            return _without_ddp(module)
-        # FSDP keeps track of the calls of its modules, and frees their weights in between.
-        is_sharded = any(map(self.is_sharded, module.parameters()))
-        kinds = (kind for each in module.modules() for kind in type(each).__mro__)
-        is_sharded |= any(kind.__module__.startswith("torch.distributed.fsdp") for kind in kinds)
-        return None if is_sharded else _without_ddp(module)
+            return False
+        if not isinstance(value, torch.nn.Module):
+            return isinstance(value, torch.Tensor) and self.is_sharded(value)
+        # FSDP's modules may hold their gathered parameters at the moment.
+        kinds = (kind for each in value.modules() for kind in type(each).__mro__)
+        has_fsdp = any(kind.__module__.startswith("torch.distributed.fsdp") for kind in kinds)
+        return has_fsdp or any(map(self.is_sharded, value.parameters()))
+
+    @contextlib.contextmanager
+    def without_averaging(self) -> Iterator[None]:
+        with Patches() as patches:
+            patches.set(torch.nn.parallel.DistributedDataParallel, "forward", _call_inner_module)
+            yield
 
     def set_version(self, tensor: torch.Tensor, version: int) -> None:
         private.set_versions((tensor,), (version,))
@@ -265,16 +274,10 @@ class TorchExtras(Extras):
                 generator.set_state(saved)
 
 
-def _without_ddp(module: Callable[..., Any]) -> Callable[..., Any]:
-    if not isinstance(module, torch.nn.parallel.DistributedDataParallel):
-        return module
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if module.device_ids:
-            args, kwargs = rebuilt((args, kwargs), torch.Tensor, lambda x: x.to(module.device))
-        return module.module(*args, **kwargs)
-
-    return call
+def _call_inner_module(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if wrapper.device_ids:
+        args, kwargs = rebuilt((args, kwargs), torch.Tensor, lambda x: x.to(wrapper.device))
+    return wrapper.module(*args, **kwargs)
 
 
 @contextlib.contextmanager

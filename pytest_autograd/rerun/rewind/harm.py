@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.onset import explain_onset
@@ -20,6 +21,15 @@ from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 from pytest_autograd.rerun.rewind.notes import Pass
 
 _NAN_KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
+_SECONDS_FOR_THE_MAKER = 10.0  # A rank that knows the origin gets this head start to report it.
+
+
+@dataclass
+class NonFiniteValues:
+    """What a look at some backward passes has found."""
+
+    has_bad_loss: bool = False  # Or a bad result of `grad()`.
+    leaves: list[Tensor] = field(default_factory=list)  # Those with bad gradients.
 
 
 class Harm(Check):
@@ -34,6 +44,7 @@ class Harm(Check):
         self._spoilt: WeakTable[int | None] = WeakTable()  # Each weight with its version.
         self._were_finite: WeakTable[bool] = WeakTable()  # Before a bad step.
         self._began_at = now()
+        self._topic = f"{self.collector.serial}/spoilt weights"
         self._last_pass: Site | None = None
 
     def diagnosed(self, diagnosis: Diagnosis) -> None:
@@ -43,13 +54,10 @@ class Harm(Check):
     def backward_started(self, backward: Backward) -> None:
         self._last_pass = backward.site
 
-    def non_finite(
-        self, passes: Sequence[Pass], step: OptimizerEvent | None
-    ) -> tuple[bool, list[Tensor]]:
-        """Say whether a pass had a bad loss or result, and which leaves have bad gradients.
-
-        What the record of `step` has is not read again.
-        """
+    def find_non_finite(
+        self, found: NonFiniteValues, passes: Sequence[Pass], step: OptimizerEvent | None
+    ) -> None:
+        """Fill in `found`. What the record of `step` has is not read again."""
         weights = step.record.weights if step else []
         leaves = [x.tensor for x in weights if not math.isfinite(x.gradient_norm or 0.0)]
         measured = {
@@ -65,7 +73,7 @@ class Harm(Check):
         finite = self.state.are_finite([*(each.grad for each in unread), *values])
         leaves += [leaf for leaf, is_finite in zip(unread, finite, strict=False) if not is_finite]
         are_finite = [*finite[len(unread) :], *(math.isfinite(each or 0.0) for each in losses)]
-        return not all(are_finite), leaves
+        found.has_bad_loss, found.leaves = not all(are_finite), leaves
 
     def before_bad_step(self) -> None:
         weights = self._weights()
@@ -81,6 +89,15 @@ class Harm(Check):
         known = (weight for weight, _ in parameters if id(weight) in self._spoilt)
         return bool(self._spoilt) and any(map(self._is_spoilt, known))
 
+    def has_another_rank_just_spoilt_weights(self) -> bool:
+        """A NaN may reach one rank's shards alone, and the other ranks only in the next step."""
+        ranks = self.ranks()
+        answer = ranks.peek(self._topic) if ranks is not None and ranks.share_a_model else None
+        if answer is None or self.collector.step_count - answer[0] > len(self.state.optimizers):
+            return False
+        self._adopt_error(answer[1])
+        return True
+
     def was_updated_again(self) -> bool:
         """Say whether an update by hand has written a spoilt weight, and has left it spoilt."""
         pairs = self._spoilt.pairs() if self._spoilt else ()
@@ -94,15 +111,16 @@ class Harm(Check):
             for weight in spoilt:
                 self._spoilt.put(weight, self.engine.version(weight))
             if is_new:
-                self._report_spoilt(spoilt, None if is_last else self.ranks())
+                self._report_spoilt(spoilt)
             if is_last and not self.collector.findings:
                 self._remark_on_statistics()
         return bool(spoilt)
 
     def ranks(self) -> Ranks | None:
-        modules = self.state.sites.modules
-        roots = {id(root := modules.root(weight)): root for weight in self._weights()}
-        return self.state.extras.ranks(list(filter(self.state.extras.is_module, roots.values())))
+        if not self.engine.is_distributed():
+            return None
+        with self.engine.unobserved():
+            return self.state.extras.ranks([*self._models(), *self._weights()])
 
     def describe(self, kind: Kind, victim: str, site: Site, first_pass: int) -> Diagnosis:
         notes = [self.collector.clues.reason_not_replayable, *explain_onset(self.collector).notes]
@@ -120,26 +138,38 @@ class Harm(Check):
         warning = replace(diagnosis.finding, severity=Severity.WARNING)
         self.report(replace(diagnosis, finding=warning))
 
-    def _report_spoilt(self, spoilt: list[Tensor], ranks: Ranks | None) -> None:
-        collector, root = self.collector, self.spans.root
+    def _report_spoilt(self, spoilt: list[Tensor]) -> None:
+        collector, ranks = self.collector, self.ranks()
+        if self.error is not None:
+            return
         # A weight that was spoilt before the bad step is no sign that the step was applied.
         if self._own_error() is None and not collector.clues.spoilt_weight:
             self.report(self.explanation)
         collector.announce()  # A launcher kills all ranks as soon as one of them has ended.
-        error = self._own_error()
-        answers = [[self.explanation is not None, error and encode_finding(error, root)]]
-        if ranks is not None and ranks.share_gradients:
-            answers = ranks.exchange(answers[0]) or answers
-        if self._last_pass is not None and not any(is_explained for is_explained, _ in answers):
+        self.error, unexplained = self._own_error(), None
+        if self.explanation is None and self._last_pass is not None:
             victim, number = f"`{self._name(spoilt)}`", collector.backward_count
-            self.report(self.describe(Kind.NAN_FORWARD, victim, self._last_pass, number))
-        theirs = (decode_finding(each, root) for _, each in answers if each)
-        self.error = self._own_error() or next(theirs, None)
+            unexplained = self.describe(Kind.NAN_FORWARD, victim, self._last_pass, number)
+            unexplained.finding = replace(unexplained.finding, step=collector.step_count)
+        if ranks is not None and ranks.share_a_model:
+            finding = self.error or (unexplained and unexplained.finding)
+            own = collector.step_count, finding and encode_finding(finding, self.spans.root)
+            wait = _SECONDS_FOR_THE_MAKER if unexplained else 0.0
+            rank, (_, first) = ranks.first_answer(self._topic, own, wait)
+            if rank != ranks.own:
+                self.explanation = None if unexplained else self.explanation
+                self._adopt_error(first)
+                return
+        self.report(unexplained)
+        self.error = self._own_error()
+
+    def _adopt_error(self, encoded: Any) -> None:
+        if self.error is None and encoded is not None:
+            self.error = decode_finding(encoded, self.spans.root)
 
     def _remark_on_statistics(self) -> None:
-        modules = self.state.sites.modules
-        for root in {id(x): x for x in map(modules.root, self._weights())}.values():
-            for name, buffer in root.named_buffers() if self.state.extras.is_module(root) else ():
+        for model in self._models():
+            for name, buffer in model.named_buffers():
                 if "running_" in name and not self.engine.is_finite(buffer):
                     self.collector.remarks[f"`{name}` is not finite at the end of the run"] = None
                     return
@@ -147,6 +177,10 @@ class Harm(Check):
     def _own_error(self) -> Finding | None:
         errors = (each for each in self.collector.findings if each.severity is Severity.ERROR)
         return next((each for each in errors if each.kind in _NAN_KINDS), None)
+
+    def _models(self) -> list[Any]:
+        roots = {id(each): each for each in map(self.state.sites.modules.root, self._weights())}
+        return list(filter(self.state.extras.is_module, roots.values()))
 
     def _weights(self) -> list[Tensor]:
         """Return the leaves that this run trains. An input that gets a gradient is none."""

@@ -60,7 +60,21 @@ class Noter(Recorder):
         storage = self.state.known_storage(tensor)
         return storage is not None and storage.gradient_of is not None
 
-    def note_call(self, function: Any, arguments: Arguments, modes: Modes) -> Finish:
+    def note(self, op: Op | None, function: Any, arguments: Arguments) -> Finish | None:
+        """Begin the note of an op, or of a whole call. Return what finishes it."""
+        modes = self.state.extras.modes()
+        finish: list[Finish | None] = []
+
+        def begin() -> None:
+            if op is None:
+                finish.append(self._note_call(function, arguments, modes))
+            else:
+                finish.append(self._note_op(op, function, arguments, modes))
+
+        self._trace.guarded(begin)
+        return finish[0] if finish else None
+
+    def _note_call(self, function: Any, arguments: Arguments, modes: Modes) -> Finish:
         notes = self.notes
         note = self._begin("", function, arguments, modes)
         note.random_state = self.streams.read()
@@ -72,9 +86,7 @@ class Noter(Recorder):
             note.module_state, note.is_training = state, function.training
         return functools.partial(self._finish_call, note, self.engine.next_sequence_nr())
 
-    def note_op(
-        self, op: Op, function: Any, arguments: Arguments, modes: Modes, targets: list[Tensor]
-    ) -> Finish | None:
+    def _note_op(self, op: Op, function: Any, arguments: Arguments, modes: Modes) -> Finish | None:
         """The result of an op that is not noted counts as coming from outside."""
         args, kwargs = arguments
         first: Tensor = args[0] if args and isinstance(args[0], self.engine.tensor_type) else None
@@ -87,6 +99,7 @@ class Noter(Recorder):
             return self._note_alias
         if op.tests_values and is_loss:  # The program is about to wait for the device itself.
             return lambda _: self._finish_test(op.name, function, first, modes, first.item())
+        targets = self.targets_of(op, arguments)
         is_repeatable = not (op.is_collective or op.enters or kwargs.get("generator"))
         if not is_repeatable or not all(self._can_write(op, each) for each in targets):
             for each in targets:
@@ -137,7 +150,7 @@ class Noter(Recorder):
             return
         latest = self.notes.passes[-1]
         if backward.accumulates:
-            latest.leaves = backward.leaves
+            latest.leaves, latest.is_kept_back = backward.leaves, bool(backward.kept_back)
         else:
             latest.results = [each for _, each in backward.arrivals if each is not None]
             self.notes.size += sum(each.nbytes for each in latest.results)

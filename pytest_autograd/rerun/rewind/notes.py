@@ -18,6 +18,8 @@ from autograd_diagnosis.trace.tables import WeakTable, now
 from pytest_autograd.rerun.rewind.module_state import ModuleState
 
 MAX_BYTES = 2**30  # Of all that is kept for one step.
+_MAX_PASSES = 256
+_MAX_BAD_TESTS = 8
 _RECENT_CALLS = 8
 NOTE_BYTES = 2**13  # What a note counts as by itself.
 
@@ -63,6 +65,7 @@ class Pass:
     losses: list[Tensor]
     leaves: list[Tensor] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)  # Those of `grad()`.
+    is_kept_back: bool = False  # FSDP holds its gradients, as their sync is off.
 
 
 class Notes(threading.local):
@@ -87,6 +90,12 @@ class Notes(threading.local):
         self.unfinished: Note | None = None  # It is running, or has raised.
         self.calls_without_graph = 0
         self.size = 0  # This may still count notes that are gone.
+
+    def is_full(self) -> bool:
+        if self.size > MAX_BYTES:
+            self.size = 2 * sum(note.size for note in self.alive())  # So that this is seldom done.
+        is_long = len(self.passes) > _MAX_PASSES or len(self.bad_tests) > _MAX_BAD_TESTS
+        return is_long or self.size > MAX_BYTES
 
     def value_of(self, tensor: Tensor) -> Value | None:
         entry = self.with_graph.get(id(tensor)) or self.without_graph.get(id(tensor))

@@ -10,6 +10,7 @@ from autograd_diagnosis.trace.containers import cloned, rebuilt
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Fetch, OptimizerEvent
 from autograd_diagnosis.trace.levels import Level
+from pytest_autograd.rerun.rewind.bad_steps import is_beyond_overflow
 from pytest_autograd.rerun.rewind.models import Models
 from pytest_autograd.rerun.rewind.packing import PackingError, unpack
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
@@ -46,12 +47,12 @@ class Resumer(Rewinder):
         return None
 
     def step_ended(self, step: OptimizerEvent) -> None:
-        is_bad = bool(self._bad_passes)
+        is_bad = bool(self._bad_passes) and is_beyond_overflow(step)
         super().step_ended(step)
         if self._is_over or self._trace.is_in_backward:
             return
         position = self._models.meet(step.optimizer)
-        if self._harm.has_any() or (self._waiting is not None and is_bad and self._is_fault(step)):
+        if self._harm.has_any() or (self._waiting is not None and is_bad):
             self._finish("")
         elif self._waiting is None:
             self._begin_if_due(position)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from autograd_diagnosis.model.errors import error_text
@@ -13,12 +12,13 @@ from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.handler import Recorder
 from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.rerun.rewind.noter import Noter, outputs_in
-from pytest_autograd.rerun.rewind.notes import Note, Pass, Value, history_of
+from pytest_autograd.rerun.rewind.notes import Note, Value, history_of
 from pytest_autograd.rerun.side import call_from, on_the_side
 
 __tracebackhide__ = True
 
 _OUTSIDE_MODULES = "only the calls of modules could be run again, and not the ops between them"
+ALONE = "the step could not be run again without the other ranks, and not all of them saw it fail"
 
 
 class _CannotRun(BaseException):
@@ -30,53 +30,74 @@ class SecondRun(Recorder):
 
     level = Level.STEPS
 
-    def __init__(self, noter: Noter, passes: Sequence[Pass], with_other_ranks: bool) -> None:
+    def __init__(
+        self, noter: Noter, with_other_ranks: bool = False, error: BaseException | None = None
+    ) -> None:
+        """`error` has ended the program. If it comes again, its cause is reported."""
         super().__init__(noter.context)
         self.reason_not_replayable = ""
+        self.has_stopped = False  # It could not run to its end.
         self.twins: list[tuple[Tensor, Tensor]] = []  # The program's tensors, with this run's.
         self._noter = noter
-        self._passes = {each.note: each for each in passes}
+        self._passes = {each.note: each for each in noter.notes.passes}
         self._with_other_ranks = with_other_ranks
+        self._error = error
         self._outputs: dict[Note, dict[object, Tensor]] = {}
         self._cut: dict[Value, Tensor] = {}  # Copies of kept tensors, without their graphs.
         self._running: tuple[Note, int] | None = None  # With the number of its first node.
-        self._wanted: set[tuple[Note | None, object]] = set()
         self._loose_ends: list[Note] = []  # The calls that feed a loss which was not noted.
-        self._error: BaseException | None = None
-
-    def run(self, roots: Sequence[Note], error: BaseException | None = None) -> None:
-        """`error` has ended the program. If it comes again, its cause is reported."""
-        noter, collector, adapter = self._noter, self.collector, self.context.adapter
         if any(self._has_unnoted_loss(note) for note in self._passes):
             self._loose_ends = list(noter.notes.calls)
             self.reason_not_replayable = _OUTSIDE_MODULES
-        notes = history_of([*roots, *self._passes, *self._loose_ends])
-        self._wanted = {(x.note, x.position) for note in notes for x in note.operands}
-        self._error = error
-        gradients = {id(x): (x, x.grad) for each in self._passes.values() for x in each.leaves}
+        roots = noter.notes.bad_tests if error is None else noter.notes.alive()
+        self._notes = history_of([*roots, *self._passes, *self._loose_ends])
+        self._wanted = {(x.note, x.position) for note in self._notes for x in note.operands}
+
+    def outline(self) -> list[str] | None:
+        """Return the calls that may talk to other ranks, or None if running them would do harm."""
+        passes = list(self._passes.values())
+        if not passes or passes[-1].is_kept_back:  # This run would add to those gradients.
+            return None
+        with self.engine.unobserved():
+            talking = [x for x in self._notes if not x.op or x in self._passes or self._talks(x)]
+        return [self.reason_not_replayable, *(x.op or type(x.function).__name__ for x in talking)]
+
+    def run(self) -> None:
+        noter, collector, adapter = self._noter, self.collector, self.context.adapter
+        leaves = [x for each in self._passes.values() for x in each.leaves]
+        with self.engine.unobserved():
+            gradients = {id(x): (x, x.grad) for x in leaves}
+            is_sharded = any(map(self.state.extras.needs_other_ranks, leaves))
+            if not self._with_other_ranks and (is_sharded or any(map(self._talks, self._notes))):
+                self.reason_not_replayable, self.has_stopped = ALONE, True
+                return
         checks = [each for each in adapter.trace.dispatch.handlers if each.level is Level.OPS]
-        reached = [note.function for note in notes if not note.op]
-        reached += [each for note in notes for each in note.arguments[0] if callable(each)]
+        reached = [note.function for note in self._notes if not note.op]
+        reached += [each for note in self._notes for each in note.arguments[0] if callable(each)]
         count = collector.backward_count
         collector.backward_count -= len(self._passes)
-        with on_the_side(adapter, collector, (), reached, noter.streams, [self, *checks]):
+        with (
+            on_the_side(adapter, collector, (), reached, noter.streams, [self, *checks]),
+            self.state.extras.without_averaging(),
+        ):
             try:
-                self._run_all(notes)
+                self._run_all(self._notes)
             except _CannotRun as stop:
-                self.reason_not_replayable = str(stop)
+                self.reason_not_replayable, self.has_stopped = str(stop), True
             except Exception as raised:
                 words = f"{type(raised).__name__}: {error_text(raised)}".partition("\n")[0]
                 self.reason_not_replayable = f"run again, the step raised {words}"
-                if error is not None and type(raised) is type(error):
+                if type(raised) is type(self._error):
                     collector.report(collector.explanation(raised))
             finally:
                 collector.backward_count = count
-            pairs = ((own, leaf.grad) for leaf, own in gradients.values())
+            with self.engine.unobserved():
+                pairs = [(own, leaf.grad) for leaf, own in gradients.values()]
             self.twins[:0] = [(x, y) for x, y in pairs if not (x is None or y is None or x is y)]
 
     def before_write(self, call: Call) -> None:
         if call.op.is_collective and not self._with_other_ranks:
-            raise _CannotRun("the step could not be run again without the other ranks")
+            raise _CannotRun(ALONE)
 
     def after_op(self, call: Call) -> None:
         if self._running is None or not call.records:
@@ -87,6 +108,10 @@ class SecondRun(Recorder):
                 position = self.engine.sequence_nr(node) - first, result.output_nr
                 if (note, position) in self._wanted:
                     self._outputs[note][position] = result
+
+    def _talks(self, note: Note) -> bool:
+        values = note.function, *(each.tensor for each in note.operands)
+        return any(map(self.state.extras.needs_other_ranks, values))
 
     def _has_unnoted_loss(self, note: Note) -> bool:
         return bool(note.op) and any(each.note is None for each in note.arguments[0][0])
@@ -114,8 +139,6 @@ class SecondRun(Recorder):
             self.twins += note.module_state.restore()
             if note.function.training != note.is_training:
                 note.function.train(note.is_training)
-            if (function := extras.local_call(function)) is None:
-                raise _CannotRun("a sharded model cannot be run again")
         if note.random_state is not None:
             self._noter.streams.restore(note.random_state)
         call = functools.partial(function, *args, **kwargs)

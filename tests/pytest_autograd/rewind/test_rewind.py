@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import pytest_autograd
-from pytest_autograd.rerun.rewind import rewinder
 from tests.pytest_autograd.rewind.training import (
     finding_of,
     loss_of,
@@ -369,7 +368,7 @@ def test_an_evaluation_is_not_kept(torch, keeps, option):
 
 
 def test_what_is_kept_is_bounded_in_bytes(torch, monkeypatch):
-    monkeypatch.setattr(rewinder, "MAX_BYTES", 2**20)
+    monkeypatch.setattr("pytest_autograd.rerun.rewind.notes.MAX_BYTES", 2**20)
     alive, model, total = weakref.WeakSet(), make_model(torch), 0
     with pytest_autograd.watch(rewind=True):
         train(model, adam(torch, model), make_loader(torch, bad=None))

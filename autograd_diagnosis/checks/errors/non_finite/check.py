@@ -9,7 +9,7 @@ from autograd_diagnosis.checks.errors.non_finite.forward import (
     is_safe_number,
 )
 from autograd_diagnosis.checks.errors.non_finite.sinks import Pending, Sinks
-from autograd_diagnosis.checks.errors.non_finite.taint import Taints
+from autograd_diagnosis.checks.errors.non_finite.taint import Source, Taints
 from autograd_diagnosis.checks.errors.non_finite.uses import NonFiniteUses
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import node_values
@@ -205,6 +205,7 @@ class NonFinite(Check):
     def follow_untraced(self, leaves: Sequence[Tensor], diagnosis: Diagnosis) -> None:
         """The gradients of `leaves` are not finite, and `diagnosis` has all that is known of it."""
         taints = self._forward.of(leaves[0].grad, diagnosis.stack.site)
+        taints[0].origin.source = Source.UNSEEN  # No other rank is going to report it.
         for leaf in leaves:
             self._forward.taint(leaf.grad, taints)
         self._sinks.gradients_found(leaves, Pending(taints, diagnosis))

@@ -56,7 +56,8 @@ def explain_taints(check: Check, taints: Taints, victim: str, site: Site | None)
     elif origin.source is Source.UNSEEN and clues.reason_not_replayable:
         notes.append(clues.reason_not_replayable)
         help = "trace the whole step in a new run, with `--from-step`"
-    if BatchRows in check.context.handlers and not origin.is_runaway and origin.bad_rows == 1:
+    is_in_one_row = bool(origin.index) and origin.bad_rows == 1
+    if is_in_one_row and BatchRows in check.context.handlers and not origin.is_runaway:
         row = check.context.check(BatchRows).row_of_batch(origin.site, origin.index[0], origin.rows)
         notes += [f"one row is to blame: {row}"] if row else []
 
