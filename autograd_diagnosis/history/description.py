@@ -37,6 +37,9 @@ class TermRow:
     count: Course = field(default_factory=Course)
     value: Course = field(default_factory=Course)  # The mean over each step.
     most_in_a_pass: int = 0
+    lines: tuple[str, ...] = ()  # The whole lines of the user's expression, as they ran.
+    end_column: int = 0
+    curve: str = ""  # The name under which a timeline has its values.
 
     @property
     def is_shown(self) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 
+from autograd_diagnosis.history.description_text import SectionText
 from autograd_diagnosis.history.timeline import Timeline
+from autograd_diagnosis.model.finding import Frame
 
 MAX_TIMELINES = 8  # The latest optimizers are kept.
 
@@ -22,6 +24,17 @@ class Parameter:
     optimizers: list[str] = field(default_factory=list)
     gradient: float | None = None  # Its norm at the last step, or None if there was no gradient.
     change: float | None = None  # The root mean square of how far its values have moved.
+    model: str = ""  # Such as "Sequential" or "Sequential (2)". It is "" for a tensor in no model.
+    path: str = ""  # Its name within that model.
+    is_in_optimizer: bool = False  # Even in one that has taken no step.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A module or a parameter."""
+
+    kind: str = ""  # A module's class.
+    made_at: tuple[Frame, ...] = ()  # After a library's line comes the user's that led there.
 
 
 @dataclass
@@ -31,7 +44,10 @@ class History:
     test: str | None = None
     process: str = ""  # Such as "rank 1", where a run has several.
     timelines: list[Timeline] = field(default_factory=list)
-    parameters: list[Parameter] = field(default_factory=list)  # Filled only for a page.
+    # The rest is filled only for a page.
+    parameters: list[Parameter] = field(default_factory=list)
+    layers: dict[str, dict[str, Layer]] = field(default_factory=dict)  # By model, then by path.
+    descriptions: list[SectionText] = field(default_factory=list)
 
     def timeline_of(self, optimizer_class: str, first_weight: str) -> Timeline:
         """An optimizer that is made anew for the same weights goes on with their timeline."""

@@ -8,6 +8,13 @@ MAX_RECENT = 160  # This many of the latest steps are kept one by one.
 MAX_OLDER = 160  # The steps before them are merged into at most this many periods.
 JUMP = 10.0  # A gradient norm jumps when it is this many times all of the last few.
 _LAST_FEW = 5
+MAX_GROUPS = 64  # The rates of this many groups have a curve.
+CLIPPED_NORM = "clipped norm"  # The name of a curve.
+
+
+def rate_of_group(group: int) -> str:
+    """Return the name of a curve."""
+    return f"rate {group}"
 
 
 class Extremes(NamedTuple):
@@ -44,6 +51,7 @@ class Sample:
     rate: Extremes | None  # The highest of the optimizer's groups.
     norm: Extremes | None  # That of all gradients together, before clipping.
     norms: dict[str, float]  # The greatest for each parameter. One without a gradient has 0.
+    curves: dict[str, Extremes] = field(default_factory=dict)  # Further values, for a page.
 
     @property
     def is_finite(self) -> bool:
@@ -54,6 +62,9 @@ class Sample:
         for name, norm in later.norms.items():
             if norm >= norms.get(name, 0.0):
                 norms[name] = norm
+        curves = {**self.curves, **later.curves}
+        for name in self.curves.keys() & later.curves.keys():
+            curves[name] = _joined(self.curves[name], later.curves[name]) or curves[name]
         return Sample(
             self.first,
             later.last,
@@ -62,6 +73,7 @@ class Sample:
             _joined(self.rate, later.rate),
             _joined(self.norm, later.norm),
             norms,
+            curves,
         )
 
 
@@ -88,6 +100,10 @@ class Timeline:
         self.recent.append(Sample(step, step, 1, *values, norms))
         if len(self.recent) > MAX_RECENT:
             self._keep_as_older(self.recent.pop(0))
+
+    def add_to_latest(self, curve: str, value: float | None) -> None:
+        if (extremes := _extremes_of(value)) is not None:
+            self.recent[-1].curves[curve] = extremes
 
     def has_jumped(self) -> bool:
         """Say whether the latest gradient norm is finite, and far above the few before it."""

@@ -1,6 +1,6 @@
 """How much of one test, script or block was watched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,10 @@ class TermSummary:
     count: tuple[int, int] | None
     source: str = ""
     optimizer: str | None = None
+    # Its mean in the first step and in the last. None stands for one that is not finite.
+    value: tuple[float | None, float | None] | None = None
+    lines: tuple[str, ...] = ()  # The whole lines of the user's expression, as they ran.
+    end_column: int = 0
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class RunSummary:
     traced_steps: int = 0
     unwatched: tuple[str, ...] = ()  # A sentence for each thing that was not checked.
     rank: int | None = None
-    # These two are filled where a description was asked for.
     terms: tuple[TermSummary, ...] = ()
-    description: tuple[str, ...] = ()  # Its lines of text.
+    description: tuple[str, ...] = ()  # Its lines of text, where a page or a user asked for it.
+
+    def undescribed(self) -> "RunSummary":
+        """Return it as a report and the terminal have it, unless a description was asked for."""
+        return replace(self, terms=(), description=())

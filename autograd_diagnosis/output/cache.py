@@ -1,4 +1,4 @@
-"""`.autograd_cache/`: the newest findings of every test and script.
+"""`.autograd_cache/`: the newest findings and loss terms of every test and script.
 
 Each test or script has a report file of its own, replaced whole, so runs need no lock.
 """
@@ -17,6 +17,7 @@ import msgspec
 
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import RAISED_BY_THE_ENGINE, Severity
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import report
 from autograd_diagnosis.output.files import write_json, write_whole
 from autograd_diagnosis.source.paths import relative_path
@@ -48,6 +49,7 @@ class Entry:
     findings: list[Finding]
     sources: dict[str, Path]  # a source file -> its copy from the time of the run
     command: Command | None = None  # None for a test, and where an older release wrote the entry
+    summary: RunSummary | None = None  # Only an entry in `descriptions/` has one.
 
 
 class _StoredEntry(report.Report, kw_only=True):
@@ -63,10 +65,14 @@ class Cache:
         self.root = root
         self.folder = root / FOLDER
         self._entries = self.folder / "findings"
+        self._descriptions = self.folder / "descriptions"
         self._sources = self.folder / "sources"
 
     def files(self) -> list[Path]:
         return sorted(self._entries.glob("*.json"))
+
+    def description_files(self) -> list[Path]:
+        return sorted(self._descriptions.glob("*.json"))
 
     def read(self, file: Path) -> Entry:
         """Raises ReportError or OSError."""
@@ -75,7 +81,7 @@ class Cache:
     def entries(self) -> list[Entry]:
         """The entries that this release can read."""
         entries = []
-        for file in self.files():
+        for file in [*self.files(), *self.description_files()]:
             with contextlib.suppress(report.ReportError, OSError):
                 entries.append(self.read(file))
         return entries
@@ -84,21 +90,15 @@ class Cache:
         self, owner: str, findings: Sequence[Finding], command: Command | None = None
     ) -> None:
         """Replace what is stored for `owner`. Raises OSError."""
-        file = self._file_of(owner)
-        if not findings:
-            if file.exists():
-                file.unlink(missing_ok=True)
-            return
-        if not (self.folder / ".gitignore").exists():
-            write_whole(self.folder / ".gitignore", b"*\n")
-        paths = sorted({span.path for finding in findings for span in finding.spans})
-        sources = {
-            relative_path(path, self.root): digest
-            for path in paths
-            if (digest := self._copy_source(Path(path)))
-        }
-        entry = _StoredEntry(list(findings), owner=owner, sources=sources, command=command)
-        write_json(file, report.encode_report(entry, self.root))
+        paths = {span.path for finding in findings for span in finding.spans}
+        entry = _StoredEntry(list(findings), owner=owner, command=command)
+        self._replace(self._file_of(owner), entry if findings else None, paths)
+
+    def store_description(self, owner: str, run: RunSummary | None) -> None:
+        """Replace the loss terms and the description of `owner`. Raises OSError."""
+        entry = _StoredEntry([], [run], owner=owner) if run else None
+        paths = {term.path for term in run.terms} if run else set()
+        self._replace(self._descriptions / self._file_of(owner).name, entry, paths)
 
     def drop_disproved(self, test: str) -> None:
         """Drop what a pass without detection disproves. Raises ReportError or OSError.
@@ -130,10 +130,25 @@ class Cache:
                 if time.time() - copy.stat().st_mtime > _SOURCE_GRACE_SECONDS:
                     copy.unlink()
 
+    def _replace(self, file: Path, entry: _StoredEntry | None, paths: set[str]) -> None:
+        if entry is None:
+            if file.exists():
+                file.unlink(missing_ok=True)
+            return
+        if not (self.folder / ".gitignore").exists():
+            write_whole(self.folder / ".gitignore", b"*\n")
+        entry.sources = {
+            relative_path(path, self.root): digest
+            for path in sorted(paths)
+            if (digest := self._copy_source(Path(path)))
+        }
+        write_json(file, report.encode_report(entry, self.root))
+
     def _decode(self, data: Any) -> Entry:
         stored = report.decode_report(data, self.root, _StoredEntry)
         copies = {str(self.root / path): self._sources / n for path, n in stored.sources.items()}
-        return Entry(stored.owner, stored.findings, copies, stored.command)
+        summary = next(iter(stored.runs), None)
+        return Entry(stored.owner, stored.findings, copies, stored.command, summary)
 
     def _file_of(self, owner: str) -> Path:
         return self._entries / f"{_digest(owner.encode(errors='backslashreplace'))}.json"

@@ -1,9 +1,11 @@
 """The description of a run, as text that fits one screen."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 
 from autograd_diagnosis.history.description import Course, Section, TermRow
+from autograd_diagnosis.history.description_text import SectionText, TermText
 from autograd_diagnosis.model.run import RunSummary, TermSummary
 from autograd_diagnosis.output.text import printable
 
@@ -11,13 +13,14 @@ MAX_SHOWN_SECTIONS = 4
 MAX_SHOWN_TERMS = 12
 _MAX_SOURCE = 44
 _MAX_NAMES = 3
+_UNREACHED = "never reaches backward"
 _STATES = ("trained", "frozen", "without a gradient", "in no optimizer")
 
 
 def describe(sections: Collection[Section]) -> tuple[str, ...]:
     """Return the lines of a description. The line that starts a section has no indent."""
     longest = sorted(sections, key=lambda each: -each.steps)[:MAX_SHOWN_SECTIONS]
-    lines = [line for each in sections if each in longest for line in _section(each)]
+    lines = [line for each in sections if each in longest for line in _lines(in_words(each))]
     if len(sections) > len(longest):
         lines.append(f"and {_counted(len(sections) - len(longest), 'more optimizer')}")
     return tuple(lines)
@@ -32,6 +35,9 @@ def term_summaries(sections: Collection[Section]) -> tuple[TermSummary, ...]:
             (int(row.count.low), int(row.count.high)) if row.count.length else None,
             row.source,
             section.optimizer or None,
+            (_finite(row.value.first), _finite(row.value.last)) if row.value.length else None,
+            row.lines,
+            row.end_column,
         )
         for section in sections
         for row in section.terms.values()
@@ -46,19 +52,45 @@ def render(run: RunSummary) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _section(section: Section) -> Iterator[str]:
-    yield _heading(section)
-    yield from (f"  {line}" for line in _terms([x for x in section.terms.values() if x.is_shown]))
+def term_in_brief(term: TermSummary) -> str:
+    """Return a term's weight and course, as an editor shows them beside its line."""
+    if term.weight is None:
+        return _UNREACHED
+    weight = " to ".join(dict.fromkeys(map(_number, term.weight)))
+    values = ("not finite" if x is None else _number(x) for x in term.value or ())
+    return f"\N{MULTIPLICATION SIGN} {weight}, {' → '.join(dict.fromkeys(values))}"
+
+
+def with_arrows(words: str) -> str:
+    return words.replace(" -> ", " → ")
+
+
+def in_words(section: Section) -> SectionText:
+    rows = [row for row in section.terms.values() if row.is_shown]
+    # Where there are too many, those that add the least to the loss are left out.
+    ranked = sorted(rows, key=lambda x: -abs(x.weight.last * x.value.last) if x.value.length else 0)
+    shown = [row for row in rows if any(row is each for each in ranked[:MAX_SHOWN_TERMS])]
+    more = f"and {_counted(len(rows) - len(shown), 'smaller term')}" * (len(rows) > len(shown))
+    facts = {name: words for name, words in _facts(section).items() if words}
+    return SectionText(section.optimizer, _heading(section), list(map(_term, shown)), more, facts)
+
+
+def _lines(section: SectionText) -> Iterator[str]:
+    yield section.heading
+    yield from (f"  {line}" for line in [*_table(section.terms), section.more] if line)
+    yield from (f"  {name:<10} {words}" for name, words in section.facts.items())
+
+
+def _facts(section: Section) -> dict[str, str]:
     if not section.steps:
-        return
-    facts = {
+        return {}
+    return {
         "loss": _course(section.loss) if section.traced_steps < section.steps else "",
         "weights": _weights(section.weights),
         "rate": _rate(section),
         "clipping": _clipping(section),
         "modes": _modes(section),
     }
-    yield from (f"  {name:<10} {words}" for name, words in facts.items() if words)
 
 
 def _heading(section: Section) -> str:
@@ -78,33 +110,32 @@ def _heading(section: Section) -> str:
     return words
 
 
-def _terms(rows: list[TermRow]) -> Iterator[str]:
-    if not rows:
+def _term(row: TermRow) -> TermText:
+    source = row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
+    times = f" ({row.most_in_a_pass} times)" if row.most_in_a_pass > 1 else ""
+    term = TermText(row.path, row.line, row.place, source + times, row.curve, list(_remarks(row)))
+    if row.weight.length:
+        term.weight, term.count = _range(row.weight), _range(row.count, "{:.0f}")
+        term.value = _course(row.value, with_peak=False)
+    return term
+
+
+def _table(terms: list[TermText]) -> Iterator[str]:
+    if not terms:
         return
-    # Where there are too many, those that add the least to the loss are left out.
-    ranked = sorted(rows, key=lambda x: -abs(x.weight.last * x.value.last) if x.value.length else 0)
-    shown = [row for row in rows if any(row is each for each in ranked[:MAX_SHOWN_TERMS])]
     table = [["loss term", "weight", "elements", "value"]]
-    indent = max(len(row.place) for row in shown)
-    for row in shown:
-        source = (
-            row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
-        )
-        times = f" ({row.most_in_a_pass} times)" if row.most_in_a_pass > 1 else ""
-        cells = ["never reaches backward"]
-        if row.weight.length:
-            cells = [_range(row.weight), _range(row.count, "{:.0f}"), _course(row.value, False)]
-        table.append([f"{row.place:<{indent}}  {source}{times}", *cells])
+    indent = max(len(term.place) for term in terms)
+    for term in terms:
+        cells = [term.weight, term.count, term.value] if term.weight else [_UNREACHED]
+        table.append([f"{term.place:<{indent}}  {term.source}", *cells])
     widths = [max(len(x[i]) for x in table if i < len(x) - 1) for i in range(3)]
-    for cells, row_or_none in zip(table, [None, *shown], strict=True):
+    for cells, remarks in zip(table, [[], *(term.remarks for term in terms)], strict=True):
         yield "   ".join([*map(str.ljust, cells[:-1], widths), cells[-1]])
-        yield from (f"{'':<{indent}}  - {remark}" for remark in _remarks(row_or_none))
-    if len(rows) > len(shown):
-        yield f"and {_counted(len(rows) - len(shown), 'smaller term')}"
+        yield from (f"{'':<{indent}}  - {remark}" for remark in remarks)
 
 
-def _remarks(row: TermRow | None) -> Iterator[str]:
-    origins = row.origins if row is not None and row.weight.length else ()
+def _remarks(row: TermRow) -> Iterator[str]:
+    origins = row.origins if row.weight.length else ()
     if any(each.trains_its_target for each in origins):
         yield "its target has a graph too, so the target is also trained"
     for constant in sorted({x.added_constant for x in origins if x.added_constant})[:1]:
@@ -205,6 +236,10 @@ def _number(value: float) -> str:
     if 0 < abs(value) < 1e-3:
         return re.sub(r"\.?0*e-0?", "e-", f"{value:.2e}")
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def _size(count: int) -> str:

@@ -14,6 +14,7 @@ from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_SECTIONS = 32
@@ -21,12 +22,13 @@ MAX_ROWS = 256
 
 
 class Description(Recorder):
-    """Fills `collector.sections`. It reads nothing from the device itself."""
+    """Fills `collector.sections`: always with the terms, and with the rest if that is wanted."""
 
     level = Level.STEPS
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self._timeline_with = context.check(StepRecorder).timeline_with
         self._terms = context.check(LossTerms)
         self._rows: dict[tuple[str, TermOrigin], TermRow] = {}
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
@@ -47,9 +49,14 @@ class Description(Recorder):
         section.passes.add(len(record.passes))
         if record.loss is not None:
             section.loss.add(record.loss)
-        self._add_terms(section, record.passes)
+        values = self._add_terms(section, record.passes)
+        if self.collector.settings.record_history and (timeline := self._timeline_with(record)):
+            for curve, value in values.items():
+                timeline.add_to_latest(curve, value)
         for origin in record.unreached_terms:
             self._row(section, origin)
+        if not self.collector.settings.describes:
+            return
         section.rates += [Course() for _ in record.rates[len(section.rates) :]]
         for course, rate in zip(section.rates, record.rates, strict=False):
             if rate is not None:
@@ -69,13 +76,19 @@ class Description(Recorder):
             for origin in self._terms.unreached_terms():
                 self._row(self._section(""), origin)
 
+    def cell_started(self) -> None:
+        self._rows.clear()
+        self._trained.clear()
+        self._last_step = 0
+
     def _section(self, optimizer: str) -> Section:
         sections = self.collector.sections
         if optimizer not in sections and len(sections) >= MAX_SECTIONS:
             return Section(optimizer)
         return sections.setdefault(optimizer, Section(optimizer))
 
-    def _add_terms(self, section: Section, passes: Sequence[PassRecord]) -> None:
+    def _add_terms(self, section: Section, passes: Sequence[PassRecord]) -> dict[str, float]:
+        """Return each row's mean over the passes, by the name of its curve."""
         values: dict[int, tuple[TermRow, list[float]]] = {}
         for each in passes:
             rows = [self._row(section, term.origin) for term in each.terms]
@@ -88,10 +101,16 @@ class Description(Recorder):
                 row.most_in_a_pass = max(row.most_in_a_pass, sum(x is row for x in rows))
         for row, of_step in values.values():
             row.value.add(sum(of_step) / len(of_step))
+        return {row.curve: row.value.last for row, _ in values.values()}
 
     def _row(self, section: Section, origin: TermOrigin) -> TermRow:
         if (row := self._rows.get((section.optimizer, origin))) is None:
-            row = self._new_row(origin)
+            row, location = self._new_row(origin), self.spans.locate(origin.site)
+            row.lines, row.end_column = (
+                location.lines[row.line - 1 : location.end[0]],
+                location.end[1],
+            )
+            row.curve = f"term {len(section.terms)}"
             if len(section.terms) < MAX_ROWS:
                 row = section.terms.setdefault((row.place, row.source), row)
                 self._rows[section.optimizer, origin] = row

@@ -82,7 +82,7 @@ class LossTerms(Recorder):
         self._batches: WeakTable[int] = WeakTable()  # By their storages.
         self._passes_since_step = 0
         # Counting costs ops, so it waits until a step has several passes to compare.
-        self._counts_exactly = self.collector.settings.describe
+        self._counts_exactly = self.collector.settings.describes
 
     def origin_of(self, site: Site) -> TermOrigin:
         """Return the one origin of all calls that have the same stack."""
@@ -239,7 +239,7 @@ class LossTerms(Recorder):
             part.count, part.divisor = self._count(call, part.size)
         if call.op.is_loss and self._counts_exactly and len(call.operands) > 1:
             part.batch = self._batch_of(call.operands[1])
-        if call.op.is_loss and self.collector.settings.describe and not origin.trains_its_target:
+        if call.op.is_loss and self.collector.settings.describes and not origin.trains_its_target:
             origin.trains_its_target = self._trains_its_target(call)
         self._add(part, call.results[0], call.records[0])
 

@@ -36,6 +36,11 @@ class Settings:
     describe: bool = False
     probe: bool = False
 
+    @property
+    def describes(self) -> bool:
+        """Say whether the whole description is wanted. The loss terms are always kept."""
+        return self.describe or self.record_history
+
     def fails(self, finding: Finding) -> bool:
         """Say whether a finding changes the outcome."""
         return self.strict or finding.severity is Severity.ERROR

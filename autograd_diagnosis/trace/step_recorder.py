@@ -67,6 +67,7 @@ class StepRecorder(Recorder):
         self._loss: float | None = None  # Several optimizers may step on one loss.
         self.loss_scale: float | None = None
         self._timeline: Timeline | None = None  # That of the latest step.
+        self._timelines_by_pass: dict[tuple[int, ...], Timeline] = {}  # By the key of its site.
         self._watched: WeakTable[movement.Watched] = WeakTable()  # By the step that is under way.
         self._requests: list[tuple[Sequence[Any], Callable[[list[Any]], None]]] = []
 
@@ -75,6 +76,12 @@ class StepRecorder(Recorder):
         self._requests.append((scalars, receive))
         if len(self._requests) > MAX_PASSES:
             self.read_now()
+
+    def timeline_with(self, record: StepRecord) -> Timeline | None:
+        """Return the timeline whose latest sample is of this step, unless it is being run again."""
+        timeline = self._timeline
+        is_latest = timeline and timeline.recent and timeline.recent[-1].last == record.number
+        return timeline if is_latest else None
 
     def read_now(self) -> None:
         """Answer the calls of `read_later` at once, which costs a wait for the device."""
@@ -149,13 +156,16 @@ class StepRecorder(Recorder):
     def program_ended(self) -> None:
         """A run that is stopped at a bad loss never takes that step, but its timeline shows it."""
         if self._timeline is not None and self._has_new_passes:
+            sites = (backward.site.key for backward, _ in reversed(self._unread_losses))
+            timeline = self._timelines_by_pass.get(next(sites, ()), self._timeline)
             _, values = self.state.extras.measure([], [loss for _, loss in self._unread_losses])
             self._note_losses(values)
             if self._loss is not None and not math.isfinite(self._loss):
-                self._timeline.add(self.collector.step_count + 1, self._loss, None, {})
+                timeline.add(self.collector.step_count + 1, self._loss, None, {})
 
     def cell_started(self) -> None:
         self._timeline = None
+        self._timelines_by_pass.clear()
 
     def _can_read(self, tensor: Tensor) -> bool:
         return self.state.extras.api is not None and self.engine.storage(tensor) is not None
@@ -268,6 +278,8 @@ class StepRecorder(Recorder):
         if timeline.recent and timeline.recent[-1].last >= record.number:
             return  # The step is being run again.
         timeline.add(record.number, record.loss, record.rate, _norms_by_name(record))
+        if record.passes and self.collector.settings.record_history:
+            self._timelines_by_pass[record.passes[-1].site.key] = timeline
         if timeline.has_jumped():
             outlier = outlier_of_step(
                 self.state, self.spans.is_user_code, self._last_two_steps_at[0]

@@ -57,7 +57,8 @@ class Results:
 
     @property
     def runs(self) -> list[RunSummary]:
-        return [self._runs[test] for test in sorted(self._runs) if self._runs[test].passes]
+        runs = [self._runs[test] for test in sorted(self._runs) if self._runs[test].passes]
+        return runs if self._options.describe else [run.undescribed() for run in runs]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         data = getattr(report, "autograd", None)
@@ -80,6 +81,7 @@ class Results:
         if report.when == "teardown":
             if test in self._disproving or test in self._findings:
                 self._store.replace(test, self._findings.get(test, []))
+                self._store.replace_description(test, self._runs[test])
             if histories := data.get("histories"):
                 self._histories[test] = [replace(decode_history(h), test=test) for h in histories]
             if data.get("writes"):

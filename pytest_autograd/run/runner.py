@@ -17,13 +17,14 @@ from autograd_diagnosis.history.history import History
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.run import RunSummary
-from autograd_diagnosis.output.description import describe, term_summaries
+from autograd_diagnosis.output.description import describe, in_words, term_summaries
 from autograd_diagnosis.recorders.description import Description
 from autograd_diagnosis.recorders.parameter_table import ParameterTable
 from autograd_diagnosis.recorders.shared_warnings import SharedWarnings
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector, Listener, Settings
+from autograd_diagnosis.trace.evidence import MIN_STEPS
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Children, RunChild
 from pytest_autograd.run.hooks import EngineSpec
@@ -69,9 +70,17 @@ class Runner(Listener):
 
     @property
     def histories(self) -> list[History]:
-        history = self.collector.history
-        is_wanted = self.collector.settings.record_history and history.timelines
-        return [*([history] if is_wanted else []), *self.children.histories]
+        collector = self.collector
+        # A loop that updates its weights by hand has a description, but no timeline.
+        has_trained = collector.history.timelines or any(
+            row.value.length >= MIN_STEPS
+            for x in collector.sections.values()
+            for row in x.terms.values()
+        )
+        if not (collector.settings.record_history and has_trained):
+            return self.children.histories
+        descriptions = [in_words(each) for each in collector.sections.values()]
+        return [replace(collector.history, descriptions=descriptions), *self.children.histories]
 
     def summary(self, owner: str | None, rank: int | None) -> RunSummary:
         collector, children = self.collector, self.children.summaries
@@ -87,14 +96,13 @@ class Runner(Listener):
             tuple(collector.unwatched),
             rank,
             term_summaries(sections) or child.terms,
-            describe(sections) or child.description,
+            (describe(sections) if collector.settings.describes else ()) or child.description,
         )
 
     def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
         recorders = [ParameterTable] if self.collector.settings.record_history else []
-        described = [Description] if self.collector.settings.describe else []
-        return [FaultGraphs, SharedWarnings, *recorders, *described, *built_in_checks(), *added]
+        return [FaultGraphs, SharedWarnings, *recorders, Description, *built_in_checks(), *added]
 
     def start(self) -> None:
         running.append(self)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output.cache import Cache, Command, script_of
 from autograd_diagnosis.output.report import ReportError
 
@@ -23,6 +24,15 @@ class Store:
     ) -> None:
         with self._tolerant():
             self._cache.store(owner, findings, command)
+
+    def replace_description(self, owner: str, run: RunSummary) -> None:
+        """Keep the terms of a training run. Those of its first steps alone would mislead."""
+        has_trained = run.steps > 0 or run.passes > 1
+        is_whole = bool(run.terms) and run.traced_passes == run.passes
+        is_kept = has_trained and (is_whole or bool(run.description))
+        # A run that has found nothing, and was asked for nothing, has no reason to complain.
+        with self._tolerant() if run.description else contextlib.suppress(OSError):
+            self._cache.store_description(owner, run if is_kept else None)
 
     def drop_if_passed(self, owner: str, passes: int) -> None:
         """A run that was cut short disproves a finding only by getting past where it arose."""
@@ -44,7 +54,7 @@ class Store:
             if owner.startswith(f"{collector}::") and owner not in known:
                 child = owner.removeprefix(f"{collector}::").partition("::")[0]
                 if f"{collector}::{child}" not in known:
-                    self.replace(owner, [])
+                    self._drop(owner)
 
     def drop_ranks(self, script: str, world_size: int) -> None:
         """Drop what an earlier run with more processes left."""
@@ -52,6 +62,10 @@ class Store:
             rank = owner.removeprefix(f"{script} (rank ").removesuffix(")")
             if rank.isdecimal() and int(rank) >= world_size:
                 self.replace(owner, [])
+
+    def _drop(self, owner: str) -> None:
+        self.replace(owner, [])
+        self.replace_description(owner, RunSummary())
 
     def _known_owners(self) -> list[str]:
         if self._owners is None:
@@ -67,7 +81,7 @@ class Store:
                 file = script_of(owner)
             is_file = bool(file) if is_test else file.endswith(".py") and not file.startswith("-m ")
             if is_file and not os.path.exists(self._cache.root / file):
-                self.replace(owner, [])
+                self._drop(owner)
         with self._tolerant():
             self._cache.drop_unused_sources()
 

@@ -28,8 +28,6 @@ from pytest_autograd.standalone.runner import StandaloneRunner
 
 __tracebackhide__ = True
 
-_BYTES_OF_COUNTS = 256
-
 
 class ChildRunner(StandaloneRunner):
     """A finding does not end its process, as the parent might wait for ever for a result."""
@@ -51,6 +49,7 @@ class ChildRunner(StandaloneRunner):
         self._ticket = ticket
         self._name = name
         self._file = ticket.folder / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+        self._bytes_of_counts = 0
         self._errors: deque[tuple[str, Finding]] = deque(maxlen=MAX_ERRORS)
         self.children.folder, self.children.speak = ticket.folder, ticket.speaks
         self.children.report = ticket.report
@@ -89,12 +88,13 @@ class ChildRunner(StandaloneRunner):
         self._save_counts()  # A pool may end its workers by a signal at any moment.
 
     def _save_counts(self) -> None:
-        """Each write has the same length and covers the last, which is quicker than a rename."""
+        """Each write is padded to cover the last, which is quicker than a rename."""
         counts = msgspec.json.encode(replace(self.summary(None, None), unwatched=()))
+        self._bytes_of_counts = max(self._bytes_of_counts, len(counts))
         with contextlib.suppress(OSError):
             descriptor = os.open(self._file.with_suffix(".run"), os.O_WRONLY | os.O_CREAT)
             with open(descriptor, "wb") as file:
-                file.write(counts.ljust(_BYTES_OF_COUNTS))
+                file.write(counts.ljust(self._bytes_of_counts))
 
     def save(self) -> None:
         if self.collector.backward_count:

@@ -91,6 +91,7 @@ class StandaloneRunner(Runner):
     @property
     def runs(self) -> list[RunSummary]:
         summary = self.summary(self._owner, self._rank)
+        summary = summary if self.collector.settings.describe else summary.undescribed()
         return [summary] if summary.passes else []
 
     @property
@@ -149,6 +150,7 @@ class StandaloneRunner(Runner):
         self._has_stopped = True
         if self.is_in_own_process:
             self.save()
+            self._store_description()
             self.say_closing_words()
 
     def say_closing_words(self) -> None:
@@ -254,6 +256,11 @@ class StandaloneRunner(Runner):
             self._write(self._report, self._write_report)
         if self._html is not None:
             self._write(self._html, self._write_page)
+
+    def _store_description(self) -> None:
+        summary = self.summary(self._owner, self._rank)
+        if self._owner is not None and summary.passes and not self._rank:
+            self._store.replace_description(self._owner, summary)
 
     def _write(self, file: Path, write: Callable[[Path], None]) -> None:
         if is_stream(file) and not self._has_stopped:  # What was sent there cannot be replaced.

@@ -11,7 +11,7 @@ import autograd_core
 from autograd_diagnosis.history.history import History, decode_history, encode_history
 from autograd_diagnosis.history.onset import find_onset
 from autograd_diagnosis.history.timeline import MAX_OLDER, MAX_RECENT, Timeline
-from autograd_diagnosis.output.html.heat_map import heat_map
+from autograd_diagnosis.history.verdicts import judge
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.plugins import hooks_for
@@ -73,10 +73,37 @@ def test_a_run_without_growth_has_no_onset(norm):
     assert find_onset(timeline_of(100, w=norm).samples) is None
 
 
-def test_the_heat_map_names_dead_and_exploding_layers():
+def verdicts_of(timeline, unused_at_the_end=()):
+    judgements = judge(timeline.samples, find_onset(timeline.samples), unused_at_the_end)
+    return {name: each.verdict for name, each in judgements.items()}
+
+
+def test_dead_exploding_and_vanishing_layers_are_named():
     norms = {"a": lambda s: 1, "b": lambda s: 0, "c": lambda s: 2.0**s, "d": lambda s: 1e-9}
-    rows = heat_map(timeline_of(30, **norms).samples).rows
-    assert [row.verdict for row in rows] == ["", "dead", "exploding", "vanishing"]
+    assert verdicts_of(timeline_of(30, **norms)) == {
+        "b": "dead",
+        "c": "exploding",
+        "d": "vanishing",
+    }
+
+
+@pytest.mark.parametrize("steps", [60, 5000])
+def test_a_layer_that_dies_halfway_is_dead_unless_it_is_no_longer_used(steps):
+    timeline = timeline_of(steps, live=lambda step: 1, late=lambda step: step < steps / 2)
+    assert verdicts_of(timeline) == {"late": "dead"}
+    assert verdicts_of(timeline, unused_at_the_end={"late"}) == {}
+
+
+@pytest.mark.parametrize("steps", [5, 30, 1000])
+def test_layers_that_are_dropped_at_random_have_no_verdict(steps):
+    coin = random.Random(0)
+    layers = {f"layer{n}": lambda step: coin.random() < 0.5 for n in range(24)}
+    assert verdicts_of(timeline_of(steps, head=lambda step: 1, **layers)) == {}
+
+
+@pytest.mark.parametrize("norm", [lambda step: 0.7**step, lambda step: step < 20])
+def test_a_run_that_converges_has_no_verdict(norm):
+    assert verdicts_of(timeline_of(100, a=norm, b=lambda step: norm(step) / 100)) == {}
 
 
 @pytest.fixture(params=["bundled", "torch"])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import PassRecord, StepRecord
-from autograd_diagnosis.model.finding import Role
+from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.events import Clearing, OptimizerEvent
@@ -88,7 +88,8 @@ class LostGradient(EvidenceCheck):
             evidence += ", which found no gradient to apply"
         step_place = self.spans.place(step.site)
         help = f"take this call out, and clear the gradients right after the step at {step_place}"
-        return self._diagnose(lost, evidence, help)
+        at_step = self.spans.span(step.site, Role.STEP, "this step does not get them")
+        return self._diagnose(lost, evidence, help, at_step)
 
     def _explain_idle(self, lost: PassRecord, optimizer: object, count: int) -> Diagnosis | None:
         assert lost.cleared_at is not None
@@ -100,7 +101,7 @@ class LostGradient(EvidenceCheck):
             f"call the optimizer's `step()` after the backward at {self.spans.place(lost.site)}",
         )
 
-    def _diagnose(self, lost: PassRecord, evidence: str, help: str) -> Diagnosis:
+    def _diagnose(self, lost: PassRecord, evidence: str, help: str, *more: Span) -> Diagnosis:
         assert lost.cleared_at is not None
         names = listed([self.name_of(tensor) for tensor in lost.weights])
         return self.diagnose(
@@ -110,7 +111,7 @@ class LostGradient(EvidenceCheck):
             "they are cleared here",
             help=help,
             notes=[f"the gradients of {names} {evidence}"],
-            others=[self.spans.span(lost.site, Role.STEP, "they are computed here")],
+            others=[self.spans.span(lost.site, Role.STEP, "they are computed here"), *more],
         )
 
 

@@ -1,133 +1,113 @@
-"""The loss and the gradient norm over the steps, as lines on a log scale.
+"""Values over the steps, as SVG paths in a box of `WIDTH` by `HEIGHT` that the page stretches."""
 
-Each sample gets a column of the same width, so the latest steps stay visible in a long run.
-"""
-
-import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from autograd_diagnosis.history.onset import Onset
-from autograd_diagnosis.history.timeline import Extremes, Sample
+from autograd_diagnosis.history.timeline import Extremes
+from autograd_diagnosis.output.html.axis import Tick
 
-WIDTH = 960
-LEFT, RIGHT = 150, 816  # The columns lie between these, in the charts and in the heat map.
-HEIGHT = 104
-MAX_TICKS = 4
+WIDTH, HEIGHT = 1000, 100
+MAX_TICKS = 3
+LINEAR_RANGE = 30  # Values that span a larger factor than this get a log scale.
+
+Series = Sequence[Extremes | None]  # One for each column.
 
 
-class Tick(NamedTuple):
-    """A label at a position on an axis."""
+@dataclass
+class Curve:
+    """One series."""
 
-    at: float
-    text: str
+    name: str
+    last: str
+    line: str = ""
+    negative_line: str = ""  # On a log scale, this shows the magnitude of values below zero.
+    band: str = ""  # It spans the extremes of merged steps.
+    not_finite: str = ""
 
 
 @dataclass
 class Chart:
-    """One quantity, as SVG paths."""
+    """Some curves on one scale."""
 
-    title: str
-    last: str
+    is_log: bool
     ticks: list[Tick]
-    line: str = ""
-    negative_line: str = ""  # Where the values are below zero, this shows their magnitude.
-    band: str = ""  # It spans the extremes of merged steps.
-    not_finite: list[float] = field(default_factory=list)
-
-
-@dataclass
-class Plot:
-    """The charts of one timeline, and what they share."""
-
-    charts: list[Chart]
-    steps: list[Tick]
-    onset: Tick | None
-    bad_step: Tick | None
-    readings: list[str]  # What each column says, in words.
-    width: int = WIDTH
-    height: int = HEIGHT
-    left: int = LEFT
-    right: int = RIGHT
+    curves: list[Curve] = field(default_factory=list)
 
 
 def number(value: float) -> str:
     if not math.isfinite(value):
         return "not finite"
-    return f"{value:.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+    return f"{value + 0.0:.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
-def plot(samples: Sequence[Sample], onset: Onset | None, bad_step: int | None) -> Plot:
-    def mark(step: int, word: str) -> Tick:
-        column = bisect.bisect_left(samples, step, key=lambda sample: sample.last)
-        return Tick(_x(min(column, len(samples) - 1), len(samples)), f"{word} {step:,}")
-
-    losses, norms = [each.loss for each in samples], [each.norm for each in samples]
-    columns = range(0, len(samples), math.ceil(len(samples) / 8))
-    return Plot(
-        [_chart(title, v) for title, v in (("Loss", losses), ("Gradient norm", norms)) if any(v)],
-        [Tick(_x(column, len(samples)), f"{samples[column].first:,}") for column in columns],
-        None if onset is None else mark(onset.step, "onset: step"),
-        None if bad_step is None else mark(bad_step, "bad step:"),
-        list(map(_reading, samples)),
-    )
-
-
-def _x(column: int, count: int) -> float:
-    return round(LEFT + (RIGHT - LEFT) * (column + 0.5) / count, 1)
+def chart(named: Mapping[str, Series], is_rate: bool = False) -> Chart | None:
+    """Rates start from zero on a linear scale, unless their groups are far apart."""
+    named = {name: series for name, series in named.items() if any(series)}
+    if not named:
+        return None
+    by_curve = [[x for each in s if each for x in each if math.isfinite(x)] for s in named.values()]
+    values = [value for each in by_curve for value in each]
+    judged = [max(each, default=0) for each in by_curve] if is_rate else values
+    if _needs_log_scale(judged):
+        is_log, (y, ticks) = True, _log_scale([abs(each) for each in values if each])
+    else:
+        is_log, (y, ticks) = False, _linear_scale([*values, 0.0] if is_rate else values or [0.0])
+    return Chart(is_log, ticks, [_curve(name, each, y, is_log) for name, each in named.items()])
 
 
-def _reading(sample: Sample) -> str:
-    steps = f"Step {sample.first:,}"
-    if sample.count > 1:
-        steps = f"Steps {sample.first:,} to {sample.last:,}"
-    values = {"loss": sample.loss, "gradient norm": sample.norm, "learning rate": sample.rate}
-    parts = [
-        f"{name} {' to '.join(dict.fromkeys(map(number, extremes)))}"
-        for name, extremes in values.items()
-        if extremes is not None
-    ]
-    return f"{steps}: {', '.join(parts)}"
+def _needs_log_scale(values: Sequence[float]) -> bool:
+    """Values of both signs come near zero as they pass it, so their typical size counts."""
+    sizes = sorted(abs(each) for each in values if each)
+    if not sizes:
+        return False
+    least = sizes[len(sizes) // 2] if min(values) < 0 < max(values) else sizes[0]
+    return sizes[-1] > LINEAR_RANGE * least
 
 
-def _chart(title: str, values: Sequence[Extremes | None]) -> Chart:
-    sizes = [abs(value) for each in values if each for value in each if 0 < abs(value) < math.inf]
-    low = math.floor(math.log10(min(sizes, default=1)))
-    high = max(math.ceil(math.log10(max(sizes, default=1))), low + 1)
+def _log_scale(sizes: Sequence[float]) -> tuple[Callable[[float], float], list[Tick]]:
+    low, high = math.floor(math.log10(min(sizes))), math.ceil(math.log10(max(sizes)))
 
     def y_of(power: float) -> float:
         return round(HEIGHT * (high - power) / (high - low), 1)
 
-    def y(value: float) -> float:
-        return y_of(math.log10(abs(value))) if value else HEIGHT
-
-    stride = math.ceil((high - low) / MAX_TICKS)
     ticks = [
         Tick(y_of(power), f"{10.0**power:g}" if -3 <= power <= 3 else f"1e{power}")
-        for power in range(low, high + 1, stride)
+        for power in range(low, high + 1, math.ceil((high - low) / MAX_TICKS))
     ]
-    latest = next(each for each in reversed(values) if each)
-    chart = Chart(title, number(latest.high), ticks)
-    previous = None
-    for column, extremes in enumerate(values):
-        x = _x(column, len(values))
+    return lambda value: y_of(math.log10(abs(value))) if value else HEIGHT, ticks
+
+
+def _linear_scale(values: Sequence[float]) -> tuple[Callable[[float], float], list[Tick]]:
+    low, high = min(values), max(values)
+    if number(low) == number(high):
+        return lambda value: HEIGHT / 2, [Tick(HEIGHT / 2, number(high))]
+    # Halves keep the difference finite for values near the largest float.
+    span = high / 2 - low / 2
+    ticks = [Tick(0, number(high)), Tick(HEIGHT, number(low))]
+    return lambda value: round(HEIGHT * ((high / 2 - value / 2) / span), 1), ticks
+
+
+def _curve(name: str, series: Series, y: Callable[[float], float], is_log: bool) -> Curve:
+    curve = Curve(name, number(next(each for each in reversed(series) if each).high))
+    width, previous = WIDTH / len(series), None
+    for column, extremes in enumerate(series):
+        left, x, right = (round((column + part) * width, 1) for part in (0, 0.5, 1))
         if extremes is not None and not extremes.is_finite:
-            chart.not_finite.append(x)
+            curve.not_finite += f"M{left} 0H{right}V{HEIGHT}H{left}z"
         if extremes is None or not extremes.is_finite:
             previous = None
             continue
         small, large = sorted(extremes, key=abs)
         point = f"{x} {y(large)}"
         if small != large:
-            chart.band += f"M{point}V{y(small)}"
-        if large < 0:
-            chart.negative_line = _extended(chart.negative_line, previous, point)
+            curve.band += f"M{left} {y(large)}H{right}V{y(small)}H{left}z"
+        if large < 0 and is_log:
+            curve.negative_line = _extended(curve.negative_line, previous, point)
         else:
-            chart.line = _extended(chart.line, previous, point)
+            curve.line = _extended(curve.line, previous, point)
         previous = point
-    return chart
+    return curve
 
 
 def _extended(path: str, start: str | None, end: str) -> str:

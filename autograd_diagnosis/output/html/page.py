@@ -13,46 +13,18 @@ import jinja2
 from markupsafe import Markup
 
 from autograd_diagnosis.history.history import History
-from autograd_diagnosis.history.onset import Onset, find_onset
+from autograd_diagnosis.history.verdicts import Verdict
 from autograd_diagnosis.model.finding import Finding, by_cause
-from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
-from autograd_diagnosis.output.html import charts, drawing, heat_map, source
+from autograd_diagnosis.output.description import with_arrows
+from autograd_diagnosis.output.html import charts, drawing, source
+from autograd_diagnosis.output.html.training import Training
 from autograd_diagnosis.output.summary import closing_line, unwatched_in
 from autograd_diagnosis.output.text import printable
 
 MAX_PLAIN = 20  # Later entries are compressed, and are unpacked when they are opened.
 MAX_HISTORIES = 100
 MAX_BYTES_OF_HISTORIES = 3_000_000
-
-
-@dataclass
-class Training:
-    """A history, with what the page says about it."""
-
-    id: str
-    history: History
-    onsets: list[Onset | None]  # One for each timeline.
-    causes: "list[tuple[str, Finding]]" = field(default_factory=list)  # With their entries' ids.
-
-    @property
-    def title(self) -> str:
-        return " · ".join(filter(None, [self.history.test, self.history.process])) or "Training"
-
-    @property
-    def onset(self) -> Onset | None:
-        return min(filter(None, self.onsets), key=lambda onset: onset.step, default=None)
-
-    @property
-    def steps(self) -> int:
-        return max((s.last for each in self.history.timelines for s in each.recent), default=0)
-
-    @property
-    def bad_step(self) -> int | None:
-        """The step of the first error, or else the first whose values are not finite."""
-        errors = [f.step for _, f in self.causes if f.severity is Severity.ERROR and f.step]
-        samples = [sample for each in self.history.timelines for sample in each.samples]
-        return min(errors or [s.first for s in samples if not s.is_finite], default=None)
 
 
 @dataclass
@@ -91,7 +63,7 @@ def render_page(
     runs: list[Training] = []
     bodies, size = {}, 0
     for run in all_runs[:MAX_HISTORIES]:
-        body = templates.get_template("history.html").render(run=run)
+        body = templates.get_template("history.html").render(run=run, shown=place)
         bodies[run.id] = _embedded(body, is_plain=len(runs) < MAX_PLAIN // 4)
         runs.append(run)
         size += len(bodies[run.id])
@@ -106,6 +78,7 @@ def render_page(
     return templates.get_template("page.html").render(
         causes=causes,
         runs=runs,
+        dead=[(run, faults) for run in runs if (faults := run.faults(Verdict.DEAD))],
         watched=closing_line([each.finding for each in causes], summaries) if summaries else "",
         unwatched=unwatched_in(summaries),
         runs_left_out=len(all_runs) - len(runs),
@@ -118,11 +91,8 @@ def render_page(
 
 
 def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[Training]:
-    """Link histories and causes. Those with a finding or an onset come first."""
-    runs = [
-        Training(f"timeline-{number}", history, [find_onset(t.samples) for t in history.timelines])
-        for number, history in enumerate(histories, 1)
-    ]
+    """Link histories and causes. Those with a finding, an onset or a dead layer come first."""
+    runs = [Training(f"timeline-{n}", history) for n, history in enumerate(histories, 1)]
     by_test: dict[str | None, list[Training]] = {}
     for run in runs:
         by_test.setdefault(run.history.test, []).append(run)
@@ -131,7 +101,7 @@ def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[
             for run in by_test.get(test, ()):
                 run.causes.append((cause.id, finding))
                 cause.runs.append(run)
-    return sorted(runs, key=lambda run: (not run.causes, run.onset is None))
+    return sorted(runs, key=lambda x: (not x.causes, x.onset is None, not x.faults(Verdict.DEAD)))
 
 
 def _embedded(body: str, is_plain: bool) -> Markup:
@@ -165,14 +135,14 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(counted=_count, number=charts.number, prose=source.prose)
+    environment.filters.update(
+        counted=_count, number=charts.number, prose=source.prose, arrows=with_arrows
+    )
     environment.globals.update(
         excerpts=source.excerpts,
         stacks=source.stacks,
         highlight=source.highlight,
         line_of=source.line_of,
         draw=drawing.draw,
-        plot=charts.plot,
-        heat_map=heat_map.heat_map,
     )
     return environment

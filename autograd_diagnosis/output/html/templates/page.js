@@ -27,7 +27,16 @@ function revealCause(entry) {
   }
 }
 
-function openEntry(id) {
+function revealRow(entry, name) {
+  const rows = [...entry.querySelectorAll(".heat details")].filter((x) => x.dataset.name === name);
+  // Two models may have a layer of that name.
+  const row = rows.find((each) => each.querySelector(".verdict")) ?? rows[0];
+  for (let each = row; each; each = each.parentElement.closest("details")) each.open = true;
+  row?.firstElementChild.focus({ preventScroll: true });
+  row?.scrollIntoView({ block: "center" });
+}
+
+function openEntry(id, row) {
   const entry = entries.find((each) => each.id === id) ?? entries[0];
   if (links.length) {
     for (const each of entries) each.hidden = each !== entry;
@@ -39,7 +48,7 @@ function openEntry(id) {
   } else if (id) {
     entry.scrollIntoView();
   }
-  unpack(entry).then(() => revealCause(entry));
+  unpack(entry).then(() => (row === undefined ? revealCause(entry) : revealRow(entry, row)));
   return entry;
 }
 
@@ -47,7 +56,7 @@ function openEntry(id) {
 function follow(link) {
   const hash = link.getAttribute("href");
   if (!editor && !notebookFrame && location.hash !== hash) history.pushState(null, "", hash);
-  const entry = openEntry(hash.slice(1));
+  const entry = openEntry(hash.slice(1), link.dataset.row);
   if (!links.includes(link)) entry.focus({ preventScroll: true });
 }
 
@@ -72,17 +81,16 @@ function selectNode(node) {
 function activate(target) {
   const node = target.closest(".node");
   if (node) selectNode(node);
+  // A block that starts open shows the line that made it only after a click.
+  const row = target.closest("summary")?.parentElement;
+  if (row) delete row.dataset.startsOpen;
   const place = target.closest("[data-path]")?.dataset;
   if (place) editor?.postMessage({ path: place.path, line: place.line });
 }
 
 function showStep(timeline, column) {
-  const readings = timeline.querySelector(".reading").dataset.readings.split("|");
-  const { left, right } = timeline.querySelector("[data-left]").dataset;
-  const x = Number(left) + ((right - left) * (column + 0.5)) / readings.length;
-  const cursor = timeline.querySelector(".cursor");
-  cursor.setAttribute("transform", `translate(${x} 0)`);
-  cursor.setAttribute("visibility", "visible");
+  const readings = JSON.parse(timeline.querySelector(".reading").dataset.readings);
+  timeline.style.setProperty("--cursor", `${(100 * (column + 0.5)) / readings.length}%`);
   const slider = timeline.querySelector("input");
   slider.value = column;
   slider.setAttribute("aria-valuetext", readings[column]);
@@ -92,7 +100,7 @@ function showStep(timeline, column) {
 function applyFilter() {
   const words = filter.value.toLowerCase().split(/\s+/);
   for (const link of links) {
-    const text = link.textContent.toLowerCase();
+    const text = `${link.textContent} ${link.dataset.tests}`.toLowerCase();
     link.hidden = !words.every((word) => text.includes(word));
   }
   document.getElementById("no-match").hidden = links.some((link) => !link.hidden);
@@ -149,13 +157,12 @@ document.addEventListener("input", ({ target }) => {
 });
 
 document.addEventListener("pointermove", (event) => {
-  const chart = event.target.closest?.("[data-left]");
-  if (!chart) return;
-  const { x } = new DOMPoint(event.clientX, 0).matrixTransform(chart.getScreenCTM().inverse());
-  const { left, right } = chart.dataset;
-  const timeline = chart.closest(".timeline");
+  const plot = event.target.closest?.(".plot");
+  if (!plot) return;
+  const { left, width } = plot.getBoundingClientRect();
+  const timeline = plot.closest(".timeline");
   const count = Number(timeline.querySelector("input").max) + 1;
-  const column = Math.floor(((x - left) / (right - left)) * count);
+  const column = Math.floor(((event.clientX - left) / width) * count);
   if (column >= 0 && column < count) showStep(timeline, column);
 });
 
