@@ -10,22 +10,25 @@ from pygls.uris import to_fs_path
 from autograd_diagnosis.output.cache import FOLDER
 from autograd_diagnosis.output.text import render
 
-from .fixes.actions import code_actions
+from .fixes.actions import IGNORING, code_actions
 from .hover import explain
 from .lenses import graph_lenses, lenses
 from .markers import Marker, Place
-from .page import PageReply, page_of
+from .page import Destination, PageReply, destinations_of, page_of
 from .roots import root_above
 from .scripts import ScriptTarget
 from .server import Server
 from .sources import path_of
 from .targets import Target, has_tests, test_at
+from .terms import description_for, inlay_hints
 
 CLEAR = "autograd-lsp.clear"
 TARGET = "autograd-lsp.target"
 NEAREST = "autograd-lsp.nearest"
 SCRIPT = "autograd-lsp.script"
 PAGE = "autograd-lsp.page"
+DESTINATIONS = "autograd-lsp.destinations"
+DESCRIPTION = "autograd-lsp.description"
 
 
 def create_server() -> Server:
@@ -40,6 +43,7 @@ def create_server() -> Server:
     server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)(caches_changed)
     server.feature(types.TEXT_DOCUMENT_HOVER)(hover)
     server.feature(types.TEXT_DOCUMENT_CODE_LENS)(code_lens)
+    server.feature(types.TEXT_DOCUMENT_INLAY_HINT)(inlay_hint)
     quick_fixes = types.CodeActionOptions([types.CodeActionKind.QuickFix])
     server.feature(types.TEXT_DOCUMENT_CODE_ACTION, quick_fixes)(code_action)
     server.command(CLEAR)(clear)
@@ -47,22 +51,23 @@ def create_server() -> Server:
     server.command(NEAREST)(nearest)
     server.command(SCRIPT)(script)
     server.command(PAGE)(page)
+    server.command(DESTINATIONS)(destinations)
+    server.command(DESCRIPTION)(description)
     return server
 
 
 def initialize(ls: Server, params: types.InitializeParams) -> None:
-    match params.initialization_options:
-        case {"hoverShowsDiagnostics": True}:
-            ls.hover_shows_diagnostics = True
-    match params.initialization_options:
-        case {"showsGraphs": True}:
-            ls.client_shows_graphs = True
+    given = params.initialization_options
+    options = given if isinstance(given, dict) else {}
+    ls.hover_shows_diagnostics = options.get("hoverShowsDiagnostics") is True
+    ls.client_shows_graphs = options.get("showsGraphs") is True
+    ls.gives_inlay_hints = options.get("inlayHints") is not False
 
 
 def initialized(ls: Server, params: types.InitializedParams) -> None:
     ls.begin()
     if ls.client_can("workspace.did_change_watched_files.dynamic_registration"):
-        watcher = types.FileSystemWatcher(f"**/{FOLDER}/findings/*.json")
+        watcher = types.FileSystemWatcher(f"**/{FOLDER}/*/*.json")
         options = types.DidChangeWatchedFilesRegistrationOptions([watcher])
         method = types.WORKSPACE_DID_CHANGE_WATCHED_FILES
         registration = types.Registration("caches", method, options)
@@ -123,6 +128,14 @@ def code_lens(ls: Server, params: types.CodeLensParams) -> list[types.CodeLens]:
     return [lens for marker in here for make in makers for lens in make(marker)]
 
 
+def inlay_hint(ls: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
+    document = ls.sources.get(path_of(params.text_document.uri))
+    if document is None or not ls.gives_inlay_hints:
+        return []
+    lines = range(params.range.start.line, params.range.end.line + 1)
+    return [x for x in inlay_hints(ls.runs.newest_first, document) if x.position.line in lines]
+
+
 async def code_action(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
     # Match by line, as the cursor is seldom exactly on the expression.
     first, last = params.range.start.line + 1, params.range.end.line + 1
@@ -131,7 +144,7 @@ async def code_action(ls: Server, params: types.CodeActionParams) -> list[types.
         spans = [each.cause.span for each in (marker, *marker.static_markers)]
         if any(span.line <= last and first <= span.end_line for span in spans):
             actions += await asyncio.to_thread(code_actions, marker)
-    return actions
+    return sorted(actions, key=lambda action: action.title.startswith(IGNORING))
 
 
 def clear(ls: Server) -> None:
@@ -195,7 +208,20 @@ def page(ls: Server, uri: str, line: int, character: int, kind: str) -> PageRepl
         for place in ([marker.cause] if kind else marker.marked_places)
         if place.document.path == path
     ]
-    return page_of(min(distances, key=lambda pair: pair[0])[1], ls.sources) if distances else None
+    if not distances:
+        return None
+    ls.marker_on_page = min(distances, key=lambda pair: pair[0])[1]
+    return page_of(ls.marker_on_page, ls.sources)
+
+
+def destinations(ls: Server) -> dict[str, Destination] | None:
+    """Where the lines of the last page are now, even if a later run has removed its finding."""
+    return destinations_of(ls.marker_on_page, ls.sources) if ls.marker_on_page else None
+
+
+def description(ls: Server, uri: str) -> str | None:
+    """What the last runs of a file have optimised, as text."""
+    return description_for(ls.runs.newest_first, path_of(uri))
 
 
 def _workspace_of(ls: Server, folder: Path) -> Path:

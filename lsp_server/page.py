@@ -30,6 +30,14 @@ class PageReply(TypedDict):
 
 
 def page_of(marker: Marker, sources: Sources) -> PageReply:
+    return {
+        "title": printable(f"Graph: {marker.finding.kind}"),
+        "html": render_page([marker.finding], marker.run.root),
+        "destinations": destinations_of(marker, sources),
+    }
+
+
+def destinations_of(marker: Marker, sources: Sources) -> dict[str, Destination]:
     finding, root = marker.finding, marker.run.root
     destinations: dict[str, Destination] = {}
     for frame in dict.fromkeys(_lines_in(finding)):
@@ -37,8 +45,7 @@ def page_of(marker: Marker, sources: Sources) -> PageReply:
         if line is not None and uri is not None:
             key = printable(f"{shown_path(frame.path, root)}:{frame.line}")
             destinations[key] = {"uri": uri, "line": line - 1}
-    title = printable(f"Graph: {finding.kind}")
-    return {"title": title, "html": render_page([finding], root), "destinations": destinations}
+    return destinations
 
 
 def _lines_in(finding: Finding) -> Iterator[Frame]:

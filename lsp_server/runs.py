@@ -1,4 +1,4 @@
-"""The findings that runs left in the caches, read again as they change."""
+"""The findings and descriptions that runs left in the caches, read again as they change."""
 
 import contextlib
 import functools
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.output.cache import FOLDER, Cache
+from autograd_diagnosis.model.run import RunSummary
+from autograd_diagnosis.output.cache import FOLDER, Cache, script_of
 from autograd_diagnosis.output.report import ReportError
 
 from .files import Stamp, Unreadable, read_source, real_path, stamp
@@ -26,12 +27,13 @@ class Baseline:
 
 @dataclass(frozen=True)
 class StoredRun:
-    """What one test or script found."""
+    """What one test or script found, or what it optimised."""
 
     root: Path
     findings: list[Finding]
     baselines: dict[str, Baseline]  # by the path that findings give
     script: Script | None = None
+    summary: RunSummary | None = None  # An entry has this in place of findings.
 
 
 class StoredRuns:
@@ -52,7 +54,7 @@ class StoredRuns:
         self._read = {}
         for cache in self._caches:
             with contextlib.suppress(OSError):
-                for file in cache.files():
+                for file in [*cache.files(), *cache.description_files()]:
                     self._update(cache, file, before.get(file))
         if self._read == before:
             return False, []
@@ -63,7 +65,7 @@ class StoredRuns:
     def clear(self) -> None:
         """Raises OSError."""
         for cache in self._caches:
-            for file in cache.files():
+            for file in [*cache.files(), *cache.description_files()]:
                 file.unlink(missing_ok=True)
 
     def _update(
@@ -99,12 +101,17 @@ def _read_run(cache: Cache, file: Path, written: Stamp) -> StoredRun:
     copies = {real_path(path): copy for path, copy in entry.sources.items()}
     paths = {span.path for finding in entry.findings for span in finding.spans}
     paths |= {Test(cache.root, each.test).path for each in entry.findings if each.test}
+    if entry.summary is not None:
+        paths |= {term.path for term in entry.summary.terms}
+        paths.add(str(cache.root / script_of(entry.owner).partition("::")[0]))
     baselines = {}
     for path in paths:
         real = real_path(path)
         copy = copies.get(real)
         text = _text_as_of(str(copy), None) if copy else None
         baselines[path] = Baseline(real, text or _text_as_of(real, written))
+    if entry.summary is not None:
+        return StoredRun(cache.root, entry.findings, baselines, summary=entry.summary)
     is_of_tests = any(finding.test for finding in entry.findings)
     script = None if is_of_tests else Script.of(entry, cache.root)
     return StoredRun(cache.root, entry.findings, baselines, script)

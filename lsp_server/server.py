@@ -41,6 +41,8 @@ class Server(LanguageServer):
         self.runs = StoredRuns()
         self.hover_shows_diagnostics = False  # whether the client puts them above our hover
         self.client_shows_graphs = False  # It has the command that the graph's lens calls.
+        self.gives_inlay_hints = True
+        self.marker_on_page: Marker | None = None  # That of the last page that was asked for.
         self.reported_roots: set[Path] = set()  # by the client's file watching
         self._roots: set[Path] = set()
         self.poll_now = asyncio.Event()
@@ -148,6 +150,8 @@ class Server(LanguageServer):
         rest = POLL_SECONDS if changed else (time.process_time() - started) * _POLL_REST
         for complaint in complaints:
             self.warn(complaint)
+        if changed and self.client_can("workspace.inlay_hint.refresh_support"):
+            self.workspace_inlay_hint_refresh(None)
         if self.sources.forget_changed() or changed:
             self._markers, self._is_published = None, False
         if not self._is_published:

@@ -1,4 +1,4 @@
-"""Quick fixes: rewrites that do not change what the code computes, and the ignore comment."""
+"""Quick fixes: rewrites that change nothing but the fault, and the ignore comment."""
 
 import ast
 import contextlib
@@ -29,7 +29,9 @@ from ..static.ops import FACTORIES, OPS
 from .aliases import Aliases
 from .layers import NodePath, calls_in_place_layer, calls_of, is_class, maker_of
 from .saves import may_be_saved_before
+from .zero_grad import insert_zero_grad, move_zero_grad
 
+IGNORING = "Ignore "  # The title of such a fix starts with this.
 _MAX_QUOTED = 70
 
 
@@ -67,14 +69,15 @@ def fixes(marker: Marker) -> list[Fix]:
         for each in (marker, *marker.static_markers)
         if each.finding.fix
     ]
-    kind = marker.finding.kind
-    if (
-        not found
-        and kind is Kind.INPLACE_CONFLICT
-        and (syntax := parse(marker.cause.document.text))
-    ):
+    repairs = {
+        Kind.INPLACE_CONFLICT: _repair,
+        Kind.STALE_GRADIENT: _clear_once_a_step,
+        Kind.LOST_GRADIENT: _clear_once_a_step,
+    }
+    repair = repairs.get(marker.finding.kind)
+    if not found and repair and (syntax := parse(marker.cause.document.text)):
         with contextlib.suppress(RecursionError):
-            found.append(_repair(syntax, marker))
+            found.append(repair(syntax, marker))
     return [*[fix for fix in found if fix][:1], *filter(None, [_ignore(marker)])]
 
 
@@ -87,6 +90,12 @@ def _given_fix(marker: Marker, offered_at: Place) -> Fix | None:
     rewrite = Rewrite(cause.start, cause.end, "\n".join(split_lines(marker.finding.fix)))
     where = "" if cause.start[0] in offered_at.lines else f" on line {cause.start[0]}"
     return Fix(_change_to(rewrite) + where, rewrite, preferred=True)
+
+
+def _clear_once_a_step(syntax: Syntax, marker: Marker) -> Fix | None:
+    is_missing = marker.finding.kind is Kind.STALE_GRADIENT
+    found = (insert_zero_grad if is_missing else move_zero_grad)(syntax, marker)
+    return found and Fix(*found, preferred=True)
 
 
 def _repair(syntax: Syntax, marker: Marker) -> Fix | None:
@@ -214,7 +223,7 @@ def _ignore(marker: Marker) -> Fix | None:
     cause, kind = marker.cause, marker.finding.kind
     if not re.fullmatch(r"[\w-]+", kind):
         return None  # The name comes from a report, and must not break out of the comment.
-    title = f"Ignore {kind} on this line"
+    title = f"{IGNORING}{kind} on this line"
     if marker.fails_if_ignored:
         title += ", though the code will still fail"
     # A line that ends in a backslash, or inside a string, can take no comment.

@@ -13,6 +13,7 @@ from ..static.program import Program
 from ..static.silent import silent_faults
 from ..tracking import follow_line, outline
 from .layers import maker_of
+from .zero_grad import has_another_order
 
 _COPY = re.compile(r"\s*(\S+) = \1\.clone\(\)")
 
@@ -23,6 +24,9 @@ def is_fixed_elsewhere(finding: Finding, then: str, now: str, line_now: int) -> 
         above = _line_above(now, line_now)
         if _COPY.fullmatch(above) and above != _line_above(then, finding.cause.line):
             return True
+    is_about_clearing = finding.kind in (Kind.STALE_GRADIENT, Kind.LOST_GRADIENT)
+    if is_about_clearing and has_another_order(then, now, finding.cause.line, line_now):
+        return True
     lines = _lines_to_fix(finding.kind, finding.cause, then)
     return any(follow_line(line, then, now) is None for line in lines)
 

@@ -1,6 +1,7 @@
 import * as vscode from "vscode";
 import { Cursor } from "./cursor";
 import { Debugger } from "./debugger";
+import { Description } from "./description";
 import { GraphPanel } from "./graph";
 import { pythonEnvironments } from "./interpreter";
 import { Runner } from "./runner";
@@ -9,6 +10,8 @@ import { Server } from "./server";
 import { Setup } from "./setup";
 import { Status } from "./status";
 import type { Target } from "./targets";
+
+const SETTINGS_OF_SERVER = ["autograd.interpreter", "autograd.inlayHints"];
 
 let server: Server;
 
@@ -26,6 +29,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const scripts = new Scripts(context.workspaceState);
   const cursor = new Cursor(server, scripts);
   const graph = new GraphPanel(server);
+  const description = new Description(server);
 
   const run = (target: Target | undefined) => target && runner.run(target);
   const debug = (target: Target | undefined) => target && debugging.debug(target);
@@ -39,6 +43,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     "autograd.debug": () => cursor.tests("test", true).then(debug),
     "autograd.debugScript": () => cursor.script().then(debug),
     "autograd.showGraph": graph.show.bind(graph),
+    "autograd.showDescription": () => description.show(),
     "autograd.clear": () => server.ask("autograd-lsp.clear").then(() => status.forgetRun()),
     "autograd.chooseInterpreter": () => setup.chooseInterpreter(),
     "autograd.restart": () => server.restart(),
@@ -56,11 +61,12 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     runner,
     debugging,
     graph,
+    description,
     ...Object.entries(commands).map(([id, handler]) =>
       vscode.commands.registerCommand(id, handler),
     ),
     vscode.workspace.onDidChangeConfiguration(
-      (event) => event.affectsConfiguration("autograd.interpreter") && server.restart(),
+      (event) => SETTINGS_OF_SERVER.some((x) => event.affectsConfiguration(x)) && server.restart(),
     ),
   );
   void server.restart();

@@ -7,13 +7,13 @@ import type { Server } from "./server";
 interface Page {
   title: string;
   html: string;
-  destinations: Record<string, { uri: string; line: number }>;
 }
+
+type Destinations = Record<string, { uri: string; line: number }>;
 
 /** One panel, which each finding takes over in turn. */
 export class GraphPanel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
-  private destinations: Page["destinations"] = {};
   private codeColumn = vscode.ViewColumn.One;
 
   constructor(private readonly server: Server) {}
@@ -35,7 +35,6 @@ export class GraphPanel implements vscode.Disposable {
     if (!page) {
       return;
     }
-    this.destinations = page.destinations;
     this.codeColumn = editor?.viewColumn ?? this.codeColumn;
     this.panel ??= this.create();
     this.panel.title = page.title;
@@ -61,9 +60,14 @@ export class GraphPanel implements vscode.Disposable {
     return panel;
   }
 
-  /** The page can only pick among the lines that the server has listed. */
+  /** The page can only pick among the lines that the server lists, which follow each edit. */
   private async goTo(place: string): Promise<void> {
-    const destination = this.destinations[place];
+    const destinations = await this.server.ask<Destinations>("autograd-lsp.destinations");
+    if (!destinations) {
+      inform("The server has restarted. Show the graph again to go to its lines.");
+      return;
+    }
+    const destination = destinations[place];
     if (!destination) {
       inform(`${place} has been edited or removed since the run.`);
       return;

@@ -38,7 +38,7 @@ export const execute = promisify(execFile);
 
 const IS_WINDOWS = process.platform === "win32";
 const OLDEST_MINOR = 11;
-const COMMANDS_VERSION = 2; // as in lsp_server/__init__.py
+const COMMANDS_VERSION = 3; // as in lsp_server/__init__.py
 const PROBE_MILLISECONDS = 120_000;
 // An old Python must run this too, and it has no -P. So the probe itself takes the working folder
 // off the path, where a file of the workspace could stand in for one of our modules.
@@ -78,7 +78,8 @@ export async function findInterpreter(folder?: vscode.WorkspaceFolder): Promise<
       .trim()
       .replace(/^\$\{workspaceFolder\}/, () => root)
       .replace(/^~(?=[/\\])/, homedir);
-    return /[/\\]/.test(expanded) ? path.resolve(root, expanded) : expanded;
+    const resolved = path.resolve(root, expanded);
+    return pythonIn(resolved) ?? (/[/\\]/.test(expanded) ? resolved : expanded);
   }
   const environments = await pythonEnvironments();
   const active = environments?.getActiveEnvironmentPath(folder?.uri);
@@ -86,11 +87,13 @@ export async function findInterpreter(folder?: vscode.WorkspaceFolder): Promise<
   if (chosen) {
     return chosen.fsPath;
   }
-  const local = path.join(root, ".venv", IS_WINDOWS ? "Scripts/python.exe" : "bin/python");
-  if (existsSync(local)) {
-    return local;
-  }
-  return IS_WINDOWS ? "python" : "python3";
+  return pythonIn(path.join(root, ".venv")) ?? (IS_WINDOWS ? "python" : "python3");
+}
+
+/** The interpreter in an environment's folder, or in its folder of programs. */
+function pythonIn(folder: string): string | undefined {
+  const names = IS_WINDOWS ? ["Scripts/python.exe", "python.exe"] : ["bin/python", "python"];
+  return names.map((name) => path.join(folder, name)).find(existsSync);
 }
 
 /** Why an interpreter will not do, else undefined. */

@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import * as vscode from "vscode";
 import { complain, inform, withoutLinks } from "./messages";
+import { Output } from "./output";
 import type { Setup } from "./setup";
 import type { Status } from "./status";
 import { isScript, nameOf, pytestArguments, scriptArguments, type Target } from "./targets";
@@ -14,26 +15,6 @@ type Progress = vscode.Progress<{ increment: number; message: string }>;
 const GRACE_MILLISECONDS = 3000;
 const TESTS_FAILED = 1;
 const NO_TESTS = 5;
-
-/** What a run's output tells of how it went. */
-class Output {
-  lastLine = "";
-  hasFinding = false;
-  private exception = "";
-  private refusal = "";
-
-  add(line: string): void {
-    this.lastLine = line.replace(/^[=\s]+|[=\s]+$/g, "") || this.lastLine;
-    this.hasFinding ||= /^(error|warning)\[[\w-]+\]: /.test(line);
-    // pytest starts the lines of an exception with an E.
-    this.exception = /^(?:E +)?([\w.]*(?:Error|Exception): .*)/.exec(line)?.[1] ?? this.exception;
-    this.refusal = /^ERROR\b|: error: /.test(line) ? line : this.refusal;
-  }
-
-  get reason(): string {
-    return [this.refusal, this.exception].filter(Boolean).join(": ") || this.lastLine;
-  }
-}
 
 /** Starts runs, follows them, and tells the status item how they ended. */
 export class Runner implements vscode.Disposable {
@@ -80,9 +61,7 @@ export class Runner implements vscode.Disposable {
     progress: Progress,
     token: vscode.CancellationToken,
   ): Promise<void> {
-    const args = isScript(target)
-      ? ["-m", "pytest_autograd", ...scriptArguments(target)]
-      : ["-m", "pytest", "--color=no", "--autograd-anomaly", ...pytestArguments(target)];
+    const args = argumentsFor(target);
     this.log.info(`Running ${JSON.stringify([python, ...args])} in ${target.cwd}`);
     if (isScript(target)) {
       this.log.show(true);
@@ -123,15 +102,25 @@ export class Runner implements vscode.Disposable {
     }
     this.status.runEnded(exitCode === 0, output.reason);
     if (isScript(target)) {
-      if (exitCode !== 0 && !output.hasFinding) {
+      if (exitCode !== 0 && !output.hasError) {
         complain(`${nameOf(target)} failed: ${output.reason}`);
       }
-    } else if (exitCode === 0 || exitCode === TESTS_FAILED) {
+    } else if (exitCode === 0 || (exitCode === TESTS_FAILED && !output.couldNotCollect)) {
       vscode.window.setStatusBarMessage(`pytest: ${output.lastLine}`, 10_000);
     } else {
       complain(`pytest could not run the tests: ${output.reason}`);
     }
   }
+}
+
+/** A run is described, for Show the Description, unless that would turn the user's replay off. */
+function argumentsFor(target: Target): string[] {
+  if (isScript(target)) {
+    return ["-m", "pytest_autograd", "--describe", ...scriptArguments(target)];
+  }
+  const given = pytestArguments(target);
+  const describe = given.includes("--autograd-replay") ? [] : ["--autograd-describe"];
+  return ["-m", "pytest", "--color=no", "--autograd-anomaly", ...describe, ...given];
 }
 
 /** As Ctrl-C does, so that fixtures are torn down; by force if that takes too long. */

@@ -54,6 +54,7 @@ export class Server {
 
   private async launch(python: string, cwd: string | undefined): Promise<LanguageClient> {
     this.log.info(`Starting the language server with ${python}`);
+    const inlayHints = vscode.workspace.getConfiguration("autograd").get("inlayHints", true);
     const client = new LanguageClient(
       "autograd",
       "pytest-autograd",
@@ -61,7 +62,7 @@ export class Server {
       {
         documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "python" })),
         outputChannel: this.log,
-        initializationOptions: { hoverShowsDiagnostics: true, showsGraphs: true },
+        initializationOptions: { hoverShowsDiagnostics: true, showsGraphs: true, inlayHints },
       },
     );
     await client.start();

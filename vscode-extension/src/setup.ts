@@ -61,8 +61,8 @@ export class Setup implements vscode.Disposable {
       return vscode.commands.executeCommand("python.setInterpreter");
     }
     const typed = await vscode.window.showInputBox({
-      title: "The path of your project's Python",
-      placeHolder: ".venv/bin/python",
+      title: "The path of your project's Python, or of its environment's folder",
+      placeHolder: ".venv",
       value: present,
       ignoreFocusOut: true,
     });
