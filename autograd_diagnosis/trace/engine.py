@@ -121,6 +121,18 @@ class Extras:
         """Say which tensors on a device are finite, with one wait. False means "not sure"."""
         return None
 
+    def can_read_later(self, tensors: Sequence[Tensor]) -> bool:
+        """Say whether these are all on a device, where only an op can change or free them."""
+        return False
+
+    def sums(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return a sum for each tensor that can hold a NaN, without waiting for its device."""
+        return []
+
+    def read_sums(self, sums: Sequence[Tensor]) -> list[float]:
+        """Return those sums as numbers, with one wait."""
+        return []
+
     def follow_array(self, array: object, was_given: bool) -> Callable[[], bool]:
         """Return a test of whether the program can still write a tensor through `array`.
 

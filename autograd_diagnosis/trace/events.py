@@ -9,7 +9,7 @@ from autograd_diagnosis.history.record import PassRecord, StepRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.statements import FailingStatements
 from autograd_diagnosis.trace.actors import Actor, actor_at
-from autograd_diagnosis.trace.engine import Node, Tensor
+from autograd_diagnosis.trace.engine import Engine, Node, Tensor
 from autograd_diagnosis.trace.errors import EngineError
 from autograd_diagnosis.trace.ops import Op, Writes
 from autograd_diagnosis.trace.sites import SiteRecorder
@@ -58,9 +58,15 @@ class Event:
     def actor(self) -> Actor:
         return actor_at(self.site)
 
+    def let_go_of_frame(self) -> None:
+        """Record the site now, while the frame still shows it."""
+        self._site, self.frame = self.site, None
+
 
 class Call(Event):
     """One outermost call on tensors."""
+
+    detached_from = ""  # In a copy without graphs, the node that its first operand had.
 
     def __init__(
         self,
@@ -92,6 +98,10 @@ class Call(Event):
 
     def argument(self, keyword: str, position: int) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(keyword)
+
+    def node_of_first_operand(self, engine: Engine) -> str:
+        node = engine.grad_fn(self.operands[0]) if self.operands else None
+        return self.detached_from if node is None else node.name()
 
     def inputs(self, lane: int = 0) -> list[Any]:
         """Return the arguments whose values the result depends on.
@@ -297,6 +307,8 @@ class Region:
 class NodeRun:
     """One node while a pass runs it. Each device runs its nodes on a thread of its own."""
 
+    detached_saved: Sequence[Tensor] | None = None  # In a copy that outlives the run.
+
     def __init__(
         self,
         backward: "Backward",
@@ -310,6 +322,11 @@ class NodeRun:
         self.grad_outputs = grad_outputs
         self.grad_inputs: Sequence[Tensor | None] = ()  # Set once the node has finished.
         self.first_sequence_nr: int | None = None  # Set where its backward builds a graph.
+
+    def saved(self, engine: Engine) -> Sequence[Tensor]:
+        if self.detached_saved is not None:
+            return self.detached_saved
+        return engine.saved(self.node) or ()
 
 
 @dataclass(eq=False, slots=True)

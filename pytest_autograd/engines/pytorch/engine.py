@@ -69,9 +69,7 @@ class TorchEngine:
         return _without_modes_and_autocast() if private.in_autocast() else private.NoTorchFunction()
 
     def is_distributed(self) -> bool:
-        distributed = torch.distributed
-        is_running = distributed.is_available() and distributed.is_initialized()
-        return is_running and distributed.get_world_size() > 1
+        return _has_process_group() and torch.distributed.get_world_size() > 1
 
     def storage(self, tensor: torch.Tensor) -> object | None:
         if type(tensor) not in PLAIN_TYPES:
@@ -211,6 +209,31 @@ class TorchExtras(Extras):
             for each, norm in zip(summable, self.measure(summable, ())[0], strict=True)
         ]
 
+    def can_read_later(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Among several ranks, a collective or sharded training may write or free any tensor."""
+        if private.dispatch_modes() or private.in_transform() or _has_process_group():
+            return False
+        return all(
+            type(each) in PLAIN_TYPES
+            and not each.is_cpu
+            and not each.is_complex()
+            and each.dtype not in _WIDENED
+            and self._engine.storage(each) is not None
+            for each in tensors
+        )
+
+    def sums(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        summable = [each.detach() for each in tensors if each.dtype in _SUMMABLE]
+        return [each.sum(dtype=torch.float32) for each in summable]
+
+    def read_sums(self, sums: Sequence[torch.Tensor]) -> list[float]:
+        if not sums or is_capturing():  # Without a number, a result is looked at on its own.
+            return [math.nan] * len(sums)
+        for device in {each.device for each in sums if each.is_cuda}:
+            torch.cuda.synchronize(device)  # They may be from several streams.
+        with _unseen():
+            return norms.read(sums)
+
     def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
         distributed = torch.distributed
         if private.default_store is None or not distributed.is_initialized():
@@ -278,6 +301,10 @@ def _call_inner_module(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
     if wrapper.device_ids:
         args, kwargs = rebuilt((args, kwargs), torch.Tensor, lambda x: x.to(wrapper.device))
     return wrapper.module(*args, **kwargs)
+
+
+def _has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 @contextlib.contextmanager

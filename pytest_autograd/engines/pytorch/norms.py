@@ -37,11 +37,11 @@ def measure(
             unread[position] = values.reshape(())
     if others or unread:
         on_device = private.foreach_norm(list(others.values())) if others else ()
-        read = iter(_read([*on_device, *unread.values()]))
+        read_numbers = iter(read([*on_device, *unread.values()]))
         for position, values in others.items():
-            norms[position] = _checked(next(read), values)
+            norms[position] = _checked(next(read_numbers), values)
         for position in unread:
-            numbers[position] = next(read)
+            numbers[position] = next(read_numbers)
     return norms, numbers
 
 
@@ -101,7 +101,7 @@ def _values(tensor: Any) -> torch.Tensor | None:
     return values
 
 
-def _read(numbers: list[torch.Tensor]) -> list[float]:
+def read(numbers: Sequence[torch.Tensor]) -> list[float]:
     device = numbers[0].device
     return torch.stack([x if x.device == device else x.to(device) for x in numbers]).tolist()
 

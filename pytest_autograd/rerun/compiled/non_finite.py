@@ -9,6 +9,7 @@ from autograd_diagnosis.checks.errors.non_finite.sinks import MIN_SKIPPED_STEPS
 from autograd_diagnosis.checks.errors.non_finite.taint import Origin, Taints, likeliest_first
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.backlog import Backlog
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError
@@ -28,6 +29,7 @@ class NonFiniteInside(Recorder):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        context.check(Backlog)  # It gets each event first, so the taints are up to date.
         self._calls = context.check(NotedCalls)
         self._forward = ForwardTaints(self.state)
         self._masks: dict[tuple[int, ...], dict[int, Taints]] = {}  # By line, then by result.

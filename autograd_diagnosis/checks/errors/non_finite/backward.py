@@ -21,12 +21,14 @@ from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, NodeRun
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.state import TraceState
+from autograd_diagnosis.trace.tables import now
 
 
 @dataclass
 class PassTaints:
     """What is known to be non-finite in one backward pass."""
 
+    began_at: int = field(default_factory=now)  # All earlier ops have been looked at by then.
     is_scaled: bool = False  # A loss scaler expects the gradients to overflow now and then.
     loss: Taints = ()
     sent: dict[Node, Taints] = field(default_factory=dict)  # These are on their way to a node.
@@ -95,7 +97,7 @@ class GradientTaints:
         given = [
             x for x in run.grad_outputs or () if x is not None and engine.storage(x) is not None
         ]
-        saved = [each for each in engine.saved(node) or () if engine.storage(each) is not None]
+        saved = [each for each in run.saved(engine) if engine.storage(each) is not None]
         space = self._state.workspace([gradient, *given, *saved])
         values = space.values(gradient)
         shape = tuple(values.shape)
@@ -141,7 +143,7 @@ class GradientTaints:
         """Explain a gradient that came from a hook, the caller, another process or accumulation."""
         if taints := self._forward.taints_of(gradient):
             for taint in taints:
-                taint.origin.is_gradient |= taint.origin.time > backward.serial
+                taint.origin.is_gradient |= taint.origin.time > PassTaints.of(backward).began_at
             return taints
         if backward.outer is not None:
             sent = PassTaints.of(backward.outer).sent

@@ -1,6 +1,7 @@
 """Looks at each result and each gradient, and hands what is not finite to the sinks."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from autograd_diagnosis.checks.errors.non_finite.backward import GradientTaints, PassTaints
 from autograd_diagnosis.checks.errors.non_finite.forward import (
@@ -14,6 +15,7 @@ from autograd_diagnosis.checks.errors.non_finite.uses import NonFiniteUses
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import node_values
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.recorders.backlog import Backlog, detached_call, detached_run
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.sites import Locals
 from autograd_diagnosis.trace.actors import Actor, actor_at
@@ -45,6 +47,7 @@ class NonFinite(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         context.check(LossTerms)
+        self._backlog = context.check(Backlog)
         self._forward = ForwardTaints(self.state)
         self._tainted = self._forward.tainted
         self._gradients = GradientTaints(self.state, self._forward)
@@ -65,6 +68,22 @@ class NonFinite(Check):
         if call.targets:
             self._after_write(call)
             return
+        results = call.results
+        if self._backlog.entries or (results and not results[0].is_cpu):
+            if self._backlog.can_take(call):
+                self._put_off(call)
+                return
+            if not all(each.is_cpu for each in (*call.operands, *results)):
+                self._backlog.flush()
+        self._examine_op(call)
+
+    def _put_off(self, call: Call) -> None:
+        new = [each for each in call.results if self._has_new_values(call, each)]
+        examine = partial(self._examine_op, detached_call(self.engine, call))
+        self._backlog.add(new, [*call.operands, *new], examine)
+
+    def _examine_op(self, call: Call, is_finite: bool = False) -> None:
+        """`is_finite` says that the results are known to be."""
         op = call.op
         bad_operands = self._uses.note(call) if self._tainted else ()
         if op.exposes_memory:
@@ -72,7 +91,7 @@ class NonFinite(Check):
         elif not op.stays_finite or (
             self._tainted and any(map(self._forward.taints_of, call.operands))
         ):
-            is_finite = self._check_new(call, call.results)
+            is_finite = is_finite or self._check_new(call, call.results)
             if is_finite and bad_operands:
                 self._uses.note_finite_result(call, bad_operands)
 
@@ -100,6 +119,28 @@ class NonFinite(Check):
                 in_pass.send(node, self._forward.of(gradient, backward.site))
 
     def node_finished(self, run: NodeRun) -> None:
+        for gradient in run.grad_inputs:
+            if gradient is not None and not gradient.is_cpu:
+                if self._put_off_node(run):
+                    return
+                break
+        self._backlog.flush()
+        self._examine_node(run)
+
+    def _put_off_node(self, run: NodeRun) -> bool:
+        """Say whether the backlog has taken a node."""
+        saved = run.saved(self.engine)
+        made = [each for each in run.grad_inputs if each is not None]
+        held = [*made, *saved, *(each for each in run.grad_outputs or () if each is not None)]
+        if not self._backlog.can_hold(held):
+            return False
+        self._backlog.add(made, held, partial(self._examine_node, detached_run(run, saved)))
+        return True
+
+    def _examine_node(self, run: NodeRun, is_finite: bool = False) -> None:
+        """`is_finite` says that the node's gradients are known to be."""
+        if is_finite:
+            return
         engine, record = self.engine, run.record
         is_fed = run.backward.check_data[PassTaints].sent or self._tainted
         if is_fed and self._has_tainted_input(run):
@@ -321,7 +362,7 @@ class NonFinite(Check):
         if in_pass.loss or run.node in in_pass.sent:
             return True
         given = [each for each in run.grad_outputs or () if each is not None]
-        return any(map(self._forward.taints_of, [*given, *(self.engine.saved(run.node) or ())]))
+        return any(map(self._forward.taints_of, [*given, *run.saved(self.engine)]))
 
     def _loss_taints(self, backward: Backward, root: Tensor, is_scaled: bool) -> Taints:
         """Return the origins that count as a bad loss. A mask in a non-scalar output does not."""

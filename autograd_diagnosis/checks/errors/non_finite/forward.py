@@ -179,8 +179,7 @@ class ForwardTaints:
             kind = Source.COMPUTED if only_became_nan and source is not Source.REMOTE else source
             is_aligned = elementwise and is_complete
             made = make_origin(space, call.site, kind, values, bad, numbers, is_aligned)
-            if call.operands and (node := engine.grad_fn(call.operands[0])) is not None:
-                made.after = node.name()
+            made.after = call.node_of_first_operand(engine)
             if kind is Source.UNINITIALISED:
                 self._garbage.put(engine.storage(result), made)
             return made
