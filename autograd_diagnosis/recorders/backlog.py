@@ -19,8 +19,8 @@ MAX_BYTES = 32 * 2**20
 class Entry(NamedTuple):
     """An op or a node whose results nobody has looked at yet."""
 
-    sums: list[Tensor]  # One for each result. It is finite only if that result is.
-    examine: Callable[[bool], None]  # It is told whether all results are surely finite.
+    peaks: list[Tensor]  # The largest magnitude in each result. It is finite if that result is.
+    examine: Callable[[bool], None]  # It is told whether all results are finite.
 
 
 class Backlog(Recorder):
@@ -52,9 +52,9 @@ class Backlog(Recorder):
     ) -> None:
         """Call `examine` later. Until then, it keeps the memory of the `held` tensors in use."""
         extras = self.state.extras
-        sums = extras.sums(results)
+        peaks = extras.peaks(results)
         with self._lock:
-            self.entries.append(Entry(sums, examine))
+            self.entries.append(Entry(peaks, examine))
             self._bytes += sum(each.nbytes for each in held if not extras.is_parameter(each))
             if len(self.entries) >= MAX_ENTRIES or self._bytes >= MAX_BYTES:
                 self.flush()
@@ -66,10 +66,10 @@ class Backlog(Recorder):
         with self._lock:
             entries, self._bytes = self.entries.copy(), 0
             self.entries.clear()
-            sums = [each for entry in entries for each in entry.sums]
-            numbers = iter(self.state.extras.read_sums(sums))
+            peaks = [each for entry in entries for each in entry.peaks]
+            numbers = iter(self.state.extras.read_peaks(peaks))
             for entry in entries:
-                own = [next(numbers) for _ in entry.sums]
+                own = [next(numbers) for _ in entry.peaks]
                 entry.examine(all(map(math.isfinite, own)))
 
     # At each of these events, values may change unseen, or a check decides.

@@ -1,12 +1,13 @@
 """Follows values past the places where their graph was cut."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Node, Tensor, is_inexact
-from autograd_diagnosis.trace.events import Backward, Call, NodeRun, tensors_in
+from autograd_diagnosis.trace.events import Backward, Call, NodeRun
 from autograd_diagnosis.trace.graph import parents_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.ops import op_named
@@ -85,7 +86,7 @@ class Cuts(Recorder):
         for value in values if self._numbers else ():
             if id(value) in self._numbers:
                 marks |= self._numbers[id(value)][1]
-            elif isinstance(value, list | tuple) and depth:
+            elif depth and isinstance(value, list | tuple):
                 marks |= self.marks_of_numbers(value[:MAX_NUMBERS], depth - 1)
         return marks
 
@@ -116,27 +117,31 @@ class Cuts(Recorder):
         """Each record keeps its answer, or a cut in every turn of a loop would be quadratic."""
         engine = self.engine
         done: dict[Node, Upstream] = {}
-        waiting = [root]
+        waiting: list[tuple[Node, list[Node] | None]] = [(root, None)]
         while waiting:
-            node = waiting[-1]
+            node, parents = waiting.pop()
             record = engine.record(node)
-            if (answer := self.known_upstream(record)) is not None:
-                done[waiting.pop()] = answer
-                continue
-            parents = parents_of(node)
-            if unknown := [parent for parent in parents if parent not in done]:
-                waiting += unknown
-                continue
-            leaf = None if parents else engine.leaf(node)
-            leaves = frozenset(() if leaf is None else [self.state.leaf(leaf)])
-            marks = self.marks_at(record)
-            for parent in parents:
-                leaves = _union(leaves, done[parent].leaves)
-                marks = _union(marks, done[parent].marks)
-            done[waiting.pop()] = Upstream(leaves, marks)
-            if record is not None:
-                record.check_data[_UPSTREAM] = done[node]
+            if parents is not None:  # They are all done now.
+                done[node] = self._join(node, record, [done[parent] for parent in parents])
+            elif (answer := self.known_upstream(record)) is not None:
+                done[node] = answer
+            elif node not in done:
+                parents = parents_of(node)
+                waiting.append((node, parents))
+                waiting += [(parent, None) for parent in parents if parent not in done]
         return done[root]
+
+    def _join(self, node: Node, record: NodeRecord | None, parents: list[Upstream]) -> Upstream:
+        if parents:
+            answer = functools.reduce(_joined, parents)
+        else:
+            leaf = self.engine.leaf(node)
+            answer = Upstream(frozenset(() if leaf is None else [self.state.leaf(leaf)]), NO_MARKS)
+        if record is not None:
+            if _MARKS in record.check_data:
+                answer = Upstream(answer.leaves, _union(answer.marks, record.check_data[_MARKS]))
+            record.check_data[_UPSTREAM] = answer
+        return answer
 
     def before_write(self, call: Call) -> None:
         """`detach_` and `requires_grad_` cut or mend a tensor itself."""
@@ -203,18 +208,19 @@ class Cuts(Recorder):
 
     def _follow(self, call: Call, results: Sequence[Tensor]) -> None:
         """Mark the results that got no node from the call."""
-        inputs = tensors_in(call.inputs(), self.engine.tensor_type)
+        inputs = call.input_tensors(self.engine.tensor_type)
         tracked = [tensor for tensor in inputs if tensor.requires_grad]
         marks = self.marks_of(inputs)
         if call.op.exits:
             self._follow_exit(call, tracked, marks)
             return
-        marks |= self.marks_of_numbers(call.args, 3 if call.op.enters else 0)
+        if self._numbers:
+            marks |= self.marks_of_numbers(call.args, 3 if call.op.enters else 0)
         if call.op.enters and not (inputs or marks) and self.exited:
             entry = self._entries.setdefault(call.site.key, call.site)
             marks = frozenset(Mark(mark.cut, False, entry) for mark in self.exited)
         for result in results if tracked or marks else ():
-            is_operand = any(result is operand for operand in call.operands)
+            is_operand = id(result) in map(id, call.operands)
             sources, passed_on = tracked, marks
             if is_operand and result.requires_grad:
                 # An update of a parameter cuts nothing, unless it is from a value with a graph.
@@ -305,6 +311,10 @@ def rank(mark: Mark) -> tuple[bool, bool, bool]:
 def is_stop_gradient(cut: Cut) -> bool:
     """Say whether a cut is one of the ways in which people stop a gradient on purpose."""
     return cut.is_freeze or op_named(cut.site.op).plain in ("detach", "data") or not cut.grad_mode
+
+
+def _joined(first: Upstream, second: Upstream) -> Upstream:
+    return Upstream(_union(first.leaves, second.leaves), _union(first.marks, second.marks))
 
 
 def _union(first: frozenset[Any], second: frozenset[Any]) -> frozenset[Any]:

@@ -12,7 +12,8 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.checksum import checksum, memory_order
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, Call
-from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.handler import Context, Gate, Recorder
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 
 MAX_WRITES = 4  # Of one saved tensor.
@@ -72,11 +73,16 @@ class NeedsByStorage(WeakTable[Needs]):
     """It outlives a test, as a fixture's graph does."""
 
 
+class Checksummed(WeakTable[bool]):
+    """The needs that have got a checksum. In most programs there are none."""
+
+
 class SavedTensors(Recorder):
     """Knows what each node has saved, and who has written to that since."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.checksummed = self.state.table(Checksummed)
         self._needs = self.state.table(NeedsByStorage)
         self._polled: deque[weakref.ref[Saved]] = deque(maxlen=256)
         # For each write that is under way, what it may hit, with the versions from before.
@@ -121,14 +127,14 @@ class SavedTensors(Recorder):
     def node_created(self, node: Node, record: NodeRecord, call: Call | None) -> None:
         tensors = self.engine.saved(node)
         if tensors:
-            record.check_data[Saved] = self.track(tensors, record.site, need_of(node))
+            record.saved = self.track(tensors, record.site, need_of(node))
         elif tensors is None and call is not None:
             guessed = [*call.operands, *call.results]
-            record.check_data[Saved] = self.track(guessed, record.site, Need.GUESSED)
+            record.saved = self.track(guessed, record.site, Need.GUESSED)
         if call is not None and call.custom_function is not None:
             attributes = reads.context_tensors(self.engine, node)
             kept = self.track(attributes, record.site, Need.UNVERSIONED)
-            record.check_data[Saved] = [*record.check_data.get(Saved, ()), *kept]
+            record.saved = [*record.saved, *kept]
 
     def before_write(self, call: Call) -> None:
         exposed = {}
@@ -138,11 +144,16 @@ class SavedTensors(Recorder):
         if any(exposed.values()):
             self._exposed.put(call, exposed)
 
-    def after_op(self, call: Call) -> None:
+    def after_write(self, call: Call) -> None:
         if call.written and (exposed := self._exposed.find(call)):
             for target in call.written:
                 for saved, version in exposed.get(id(target), ()):
                     self._note_write(saved, version, call.site)
+
+    def wants(self, op: Op) -> Gate:
+        return op.shares_with_numpy or op.name == "resize_storage" or self._polled
+
+    def after_op(self, call: Call) -> None:
         if call.op.shares_with_numpy:
             for tensor in call.operands if call.op.exits else call.results:
                 self._note_alias(tensor, call.site)
@@ -229,6 +240,7 @@ class SavedTensors(Recorder):
         values = self.engine.array(tensor)
         if saved.checksum is None:
             saved.axes = memory_order(values)
+            self.checksummed.put(saved, True)
         if len(saved.axes) == values.ndim:  # Assigning to `.data` can change the shape.
             values = values.transpose(saved.axes)
         return checksum(np.packbits(values > 0) if saved.need is Need.SIGNS else values)

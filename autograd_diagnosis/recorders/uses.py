@@ -5,7 +5,8 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call
-from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.handler import Context, Gate, Recorder
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable, now
 
 
@@ -55,9 +56,10 @@ class Uses(Recorder):
                     break
         return None
 
+    def wants(self, op: Op) -> Gate:
+        return op.name not in ("grad", "set_grad", "step") and self._watched
+
     def after_op(self, call: Call) -> None:
-        if not self._watched or call.name in ("grad", "set_grad", "step"):
-            return
         if call.records and not call.written:
             # The user's line is among the innermost few frames, if it has called the op itself.
             self._pure_calls[call.site.key_of_innermost(3)] = call.site

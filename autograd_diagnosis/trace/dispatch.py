@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_diagnosis.trace.events import Call
-from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
+from autograd_diagnosis.trace.handler import Context, EventHandler, Gate, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.policy import Policy
 from autograd_diagnosis.trace.step_recorder import StepRecorder
+
+Gated = Sequence[tuple[Gate, Callable[..., None]]]  # Call each method only if its gate is true.
 
 
 @dataclass(slots=True)
 class OpListeners:
     """The `after_op` methods for one op, by whether a call of it has made nodes."""
 
-    with_nodes: Sequence[Callable[[Call], None]]
-    without_nodes: Sequence[Callable[[Call], None]]
+    with_nodes: Gated
+    without_nodes: Gated
 
 
 class Dispatch:
@@ -43,9 +44,9 @@ class Dispatch:
         )
         self._by_event: dict[str, list[Callable[..., None]]] = {}
         self.by_op: dict[str, OpListeners] = {}
-        self.node_created = self.listeners("node_created")
-        self.node_started = self.listeners("node_started")
-        self.node_finished = self.listeners("node_finished")
+        self.node_created = self._node_listeners("node_created")
+        self.node_started = self._node_listeners("node_started")
+        self.node_finished = self._node_listeners("node_finished")
 
     def listeners(self, event: str) -> list[Callable[..., None]]:
         if event not in self._by_event:
@@ -57,7 +58,20 @@ class Dispatch:
     def after(self, op: Op) -> OpListeners:
         """Return the listeners for one op, and keep them in `by_op`."""
         methods: list[Any] = self.listeners("after_op")
-        wanting = [method for method in methods if method.__self__.wants(op)]
-        with_nodes = [method for method in wanting if method.__self__.wants_ops_with_nodes]
-        self.by_op[op.name] = OpListeners(with_nodes, wanting)
+        gated = [(method.__self__.wants(op), method) for method in methods]
+        with_nodes = [(_both(gate, x.__self__.wants_ops_with_nodes), x) for gate, x in gated]
+        self.by_op[op.name] = OpListeners(_that_may_open(with_nodes), _that_may_open(gated))
         return self.by_op[op.name]
+
+    def _node_listeners(self, event: str) -> Gated:
+        methods: list[Any] = self.listeners(event)
+        return _that_may_open([(method.__self__.wants_nodes, method) for method in methods])
+
+
+def _both(first: Gate, second: Gate) -> Gate:
+    """Of two containers, the second decides."""
+    return first if first is False or second is True else second
+
+
+def _that_may_open(listeners: Gated) -> Gated:
+    return [(gate, method) for gate, method in listeners if gate is not False]

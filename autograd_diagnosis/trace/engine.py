@@ -125,12 +125,12 @@ class Extras:
         """Say whether these are all on a device, where only an op can change or free them."""
         return False
 
-    def sums(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Return a sum for each tensor that can hold a NaN, without waiting for its device."""
+    def peaks(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return the largest magnitude of each tensor that can hold a NaN, without a wait."""
         return []
 
-    def read_sums(self, sums: Sequence[Tensor]) -> list[float]:
-        """Return those sums as numbers, with one wait."""
+    def read_peaks(self, peaks: Sequence[Tensor]) -> list[float]:
+        """Return those peaks as numbers, with one wait."""
         return []
 
     def follow_array(self, array: object, was_given: bool) -> Callable[[], bool]:
@@ -214,8 +214,8 @@ def is_all_zero(engine: Engine, tensor: Tensor) -> bool:
     return engine.storage(tensor) is not None and not bool(engine.copy(tensor).any())
 
 
-def is_view_of(engine: Engine, tensor: Tensor, other: Tensor) -> bool:
-    return tensor._base is not None and engine.storage(tensor) is engine.storage(other)
+def shares_storage(engine: Engine, tensor: Tensor, other: Tensor) -> bool:
+    return engine.storage(tensor) is engine.storage(other)
 
 
 def is_tracked_leaf(engine: Engine, tensor: Tensor) -> bool:

@@ -116,9 +116,15 @@ class Call(Event):
             return values[:1]
         if op.fills and op.writes is not None:
             values = values[1:]
-        if op.name == "step" or op.name.startswith(("_foreach_", "_fused_")):
+        if op.has_lanes:
             return [v[lane] if isinstance(v, list | tuple) and v else v for v in values]
         return values
+
+    def input_tensors(self, tensor_type: type) -> list[Tensor]:
+        op = self.op
+        if self.kwargs or op.writes or op.reads_no_tensor or op.reads_first_only or op.has_lanes:
+            return tensors_in(self.inputs(), tensor_type)
+        return self.operands
 
     def has_written(self, tensor: Tensor) -> bool:
         return any(tensor is each for each in self.written)
@@ -145,7 +151,7 @@ class CompiledCall(Call):
         sites: SiteRecorder,
         frame: FrameType,
     ) -> None:
-        op = Op(f"compiled {name}", f"compiled {name}", writes=Writes.ANY)
+        op = Op(f"compiled {name}", f"compiled {name}", writes=Writes.ANY, is_compiled=True)
         super().__init__(op, function, [], {}, tensor_type, sites, frame)
         self.add_operands(each for each in values_in(arguments) if isinstance(each, tensor_type))
         self.arguments = arguments

@@ -1,9 +1,9 @@
 """The events that checks and recorders may override, and what they share."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from types import FrameType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.source.sites import live_frames
@@ -33,6 +33,9 @@ from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord
 
 H = TypeVar("H", bound="EventHandler")
+# Whether a handler wants an event that comes for each op or node. It is True, False, or a container
+# that the handler keeps for good: then it gets the event only while that is not empty.
+Gate: TypeAlias = bool | Sized
 
 
 class Context:
@@ -59,7 +62,8 @@ class EventHandler:
     # It exists only while the run is at this level or above, and is made anew each time.
     level: ClassVar[Level] = Level.OPS
     # Most ops make a node. A handler that has no use for those saves time by saying so.
-    wants_ops_with_nodes: ClassVar[bool] = True
+    wants_ops_with_nodes: Gate = True
+    wants_nodes: Gate = True  # For `node_created`, `node_started` and `node_finished`.
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -68,12 +72,15 @@ class EventHandler:
         self.state = context.state
         self.engine = context.state.engine
 
-    def wants(self, op: Op) -> bool:
+    def wants(self, op: Op) -> Gate:
         """Say whether `after_op` is to be called for this op. It is asked once for each op."""
         return True
 
     def before_write(self, call: Call) -> None:
         """An op is about to write `call.targets`, or to change its operand's `requires_grad`."""
+
+    def after_write(self, call: Call) -> None:
+        """An op with `targets` has returned. `after_op` follows."""
 
     def compiled_call_started(self, call: CompiledCall) -> None:
         """Compiled code is about to run. The other events of an op follow."""

@@ -28,6 +28,8 @@ class Op:
     writes: Writes | None = None
     skips_version: bool = False  # Its write does not count as a new version.
     fills: bool = False  # It replaces its target without reading it.
+    is_compiled: bool = False
+    has_lanes: bool = False  # It works on lists of tensors, each position on its own.
     is_collective: bool = False  # It fills its target with values from other processes.
     changes_flag: bool = False  # It sets `requires_grad` on its operand.
     views: bool = False
@@ -190,4 +192,5 @@ def op_named(name: str, is_opaque: bool = False) -> Op:
         draws=bool(_DRAWS.search(plain)),
         writes=Writes.ANY if is_opaque else row.writes,
         skips_version=row.skips_version or name.startswith("_fused_"),
+        has_lanes=name == "step" or name.startswith(("_foreach_", "_fused_")),
     )

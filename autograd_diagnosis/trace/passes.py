@@ -98,10 +98,11 @@ class Passes:
         elif engine.is_grad_enabled():
             backward.builds_graph = True
             run.first_sequence_nr = engine.next_sequence_nr()
-        with engine.unobserved():
-            for listener in self._trace.dispatch.node_started:
+        for gate, listener in self._trace.dispatch.node_started:
+            if gate:
                 try:
-                    listener(run)
+                    with engine.unobserved():
+                        listener(run)
                 except Exception as error:
                     self._trace.fault(error)
 
@@ -118,11 +119,12 @@ class Passes:
             run = NodeRun(backward, node, self._engine.record(node), grad_outputs)
         run.grad_inputs, run.grad_outputs = grad_inputs, grad_outputs
         with self._engine.unobserved():
-            for listener in trace.dispatch.node_finished:
-                try:
-                    listener(run)
-                except Exception as error:
-                    trace.fault(error)
+            for gate, listener in trace.dispatch.node_finished:
+                if gate:
+                    try:
+                        listener(run)
+                    except Exception as error:
+                        trace.fault(error)
         if (record := run.record) is not None:
             if run.first_sequence_nr is not None:
                 made = [each for each in grad_inputs if each is not None]
@@ -130,7 +132,7 @@ class Passes:
                 trace.guarded(trace.record_nodes, made, run.first_sequence_nr, site)
             record.ran_in = backward.serial
             if not backward.retains and record.freed_by is None:
-                record.freed_by = backward.site
+                record.freed_by, record.saved = backward.site, ()
                 if record.site.locals is not None and trace.collector.kept_locals is not None:
                     trace.collector.kept_locals.node_freed(record.site.locals)
         self._thread.run = None

@@ -48,6 +48,7 @@ class TraceState:
         self.leaves: WeakTable[LeafRecord] = WeakTable()
         self.optimizers: WeakTable[int] = WeakTable()  # When each was first seen.
         self.batches: WeakTable[Batch] = WeakTable()  # By the tensors that come from one.
+        self.running_regions: list[Region] = []  # On any thread.
         self.first_sequence_nr = 0  # Nodes with a lower number are from before detection began.
         self.period = Period(1)
         self._host = Workspace(engine.array)

@@ -135,7 +135,7 @@ class Period:
 class NodeRecord:
     """What is known of a node of the graph. It lives on the node."""
 
-    __slots__ = ("check_data", "freed_by", "parent", "period", "ran_in", "site")
+    __slots__ = ("check_data", "freed_by", "parent", "period", "ran_in", "saved", "site")
 
     def __init__(
         self, site: Site, period: Period, parent: "tuple[str, NodeRecord] | None" = None
@@ -145,6 +145,7 @@ class NodeRecord:
         self.parent = parent  # The node whose backward made this one, with its name.
         self.ran_in = 0  # The serial number of the last pass that ran it.
         self.freed_by: Site | None = None
+        self.saved: Sequence[Any] = ()  # What `SavedTensors` follows for it, until it is freed.
         self.check_data: dict[object, Any] = {}  # Each check uses a key of its own.
 
     @property

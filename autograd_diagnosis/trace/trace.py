@@ -204,11 +204,13 @@ class Trace:
     def running(self, region: Region) -> Iterator[None]:
         outer = self.thread.region
         try:
+            self.state.running_regions.append(region)
             self.thread.region = region
             region.runs += 1
             yield
         finally:
             self.thread.region = outer
+            self.state.running_regions.remove(region)
 
     def guarded(self, work: Callable[..., object], *args: Any) -> None:
         """Do our own work out of the program's sight, and without letting it fail the program."""
@@ -265,12 +267,15 @@ class Trace:
             call.records = self.record_nodes(tensors, first_nr, call.site, call)
         if not call.records:
             self._note_facts(call)
+        if call.targets:
+            self.emit("after_write", call)
         listeners = self.dispatch.by_op.get(op.name) or self.dispatch.after(op)
-        for listener in listeners.with_nodes if call.records else listeners.without_nodes:
-            try:
-                listener(call)
-            except Exception as error:
-                self.fault(error)
+        for gate, listener in listeners.with_nodes if call.records else listeners.without_nodes:
+            if gate:
+                try:
+                    listener(call)
+                except Exception as error:
+                    self.fault(error)
 
     def record_nodes(
         self, tensors: Iterable[Tensor], first_nr: int, site: Site, call: Call | None = None
@@ -293,8 +298,9 @@ class Trace:
                 record = NodeRecord(site, self.state.period, parent)
                 engine.attach(node, record)
                 records.append(record)
-                for listener in self.dispatch.node_created:
-                    listener(node, record, call)
+                for gate, listener in self.dispatch.node_created:
+                    if gate:
+                        listener(node, record, call)
                 if len(records) < end_nr - first_nr:
                     waiting += [behind for behind, _ in node.next_functions]
         return records
@@ -310,8 +316,9 @@ class Trace:
         record = NodeRecord(call.site, self.state.period)
         engine.attach(node, record)
         call.records = (record,)
-        for listener in self.dispatch.node_created:
-            listener(node, record, call)
+        for gate, listener in self.dispatch.node_created:
+            if gate:
+                listener(node, record, call)
         return True
 
     def clear_gradients(

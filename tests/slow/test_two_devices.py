@@ -31,9 +31,7 @@ def test_diagnosis(runs, option, label):
     assert "AutogradWarning" not in runs[option].out
 
 
-@pytest.mark.parametrize(
-    ("option", "most"), [("--autograd-anomaly", 600), ("--autograd-replay", 3)]
-)
+@pytest.mark.parametrize(("option", "most"), [("--autograd-anomaly", 60), ("--autograd-replay", 3)])
 def test_a_step_waits_for_the_device_seldom(project, library, option, most):
     counts = devices.count_syncs(project, library, option)
     assert len(counts) == 3

@@ -14,8 +14,8 @@ from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Call, Region
-from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.handler import Context, Gate
+from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.tables import NodeRecord
 
 
@@ -56,6 +56,7 @@ class Checkpoint(Check):
         super().__init__(context)
         self._tracker = context.check(SavedTensors)
         self._thread = self.state.thread
+        self.wants_nodes = self.state.running_regions
         self._recomputed: list[RegionLog] = []
         self._overwritten: list[tuple[Saved, RegionOp]] = []
 
@@ -67,6 +68,9 @@ class Checkpoint(Check):
         needed = [each for each in packed if reads.read_for(self.engine, node, each)]
         for saved in self._tracker.track(needed, record.site, need_of(node)):
             log.saved_again.append(SavedAgain(saved, log.position))
+
+    def wants(self, op: Op) -> Gate:
+        return self.state.running_regions
 
     def after_op(self, call: Call) -> None:
         region = self._thread.region

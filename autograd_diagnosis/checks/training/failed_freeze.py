@@ -15,7 +15,8 @@ from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Gate
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable
 
 
@@ -80,9 +81,10 @@ class FailedFreeze(EvidenceCheck):
         if is_alias and not tensor.requires_grad and self.spans.is_direct(call.site):
             self._aliases.put(parameter, self._unused.put(tensor, FrozenAlias(call.site)))
 
+    def wants(self, op: Op) -> Gate:
+        return not op.changes_flag and self._unused
+
     def after_op(self, call: Call) -> None:
-        if not self._unused or call.op.changes_flag:
-            return
         for operand in call.operands:
             alias = self._unused.find(operand)
             # Loading the state dict back into the model is part of the same mistake.

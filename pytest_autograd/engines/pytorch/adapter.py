@@ -114,7 +114,9 @@ class TorchAdapter(Adapter):
         self._training.install_checkpoints(patches)
         if unpacker is not None:
             unpacker.install(patches, lambda said: self.trace.collector.unwatched.setdefault(said))
-        patches.wrap(private.REGISTER_HOOK, without_handles, is_static=True)
+        if private.REGISTER_HOOK is not None:  # It is called twice for each node, so not by `wrap`.
+            register = without_handles(getattr(*private.REGISTER_HOOK))
+            patches.set(*private.REGISTER_HOOK, staticmethod(register))
         patches.wrap(private.MODULE_HOOKS, self._watching_hooks)
         resize = functools.partial(self._as_op, "resize_storage")
         patches.wrap((torch.UntypedStorage, "resize_"), resize)

@@ -1,6 +1,7 @@
 """Reports the nodes and hooks of a backward pass."""
 
 import operator
+import sys
 import time
 from collections.abc import Callable, Sequence
 from types import MethodType
@@ -53,22 +54,27 @@ class NodeHooks:
         self._passes = adapter.passes
         self._thread = adapter.trace.thread
         self._backward = backward
+        self._tables: list[dict[Any, Any]] = []  # PyTorch's dicts of hooks that ours are in.
         self._handles: list[Any] = []
 
     def add_to(self, nodes: Sequence[Node]) -> None:
         started, finished = self._started, self._finished
-        for node in nodes:
-            self._handles += node.register_prehook(started), node.register_hook(finished)
-            if type(node).__name__ == private.COMPILED_NODE:
-                self._handles.append(node.register_prehook(_leave_mode))
+        added = [node.register_prehook(started) for node in nodes]
+        added += [node.register_hook(finished) for node in nodes]
+        if added and isinstance(added[0], dict):
+            self._tables = added
+        else:
+            self._handles = added
+        if private.COMPILER in sys.modules:
+            compiled = [node for node in nodes if type(node).__name__ == private.COMPILED_NODE]
+            self._handles += [node.register_prehook(_leave_mode) for node in compiled]
 
     def remove(self) -> None:
+        for table in self._tables:
+            del table[self]
         for handle in self._handles:
-            if isinstance(handle, dict):
-                handle.pop(self, None)
-            else:
-                handle.remove()
-        self._handles.clear()
+            handle.remove()
+        self._tables, self._handles = [], []
 
     def _started(self, grad_outputs: Any) -> None:
         # Another pass over the same nodes fires these hooks as well.

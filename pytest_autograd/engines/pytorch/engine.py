@@ -35,6 +35,8 @@ _AUTOCAST_DEVICES = "cpu", "cuda", "mps", "xpu"
 _MAX_COPIED_ELEMENTS = 16_384  # For fewer than these, a copy is quicker than a view.
 _MAX_READ_BYTES = 8192
 _HIGHEST_BYTE = 3 if sys.byteorder == "little" else 0
+_MEMORY = (ctypes.c_char * (sys.maxsize // 2)).from_address(0)  # It is indexed by address.
+_FLOAT32, _STRIDED = torch.float32, torch.strided  # Looking these up each time would be slow.
 _is_on_cpu = operator.attrgetter("is_cpu")
 _SUMMABLE = {torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64}
 _SUMMABLE |= {torch.complex128}
@@ -76,7 +78,7 @@ class TorchEngine:
             tensor = local(tensor)
             if not self._has_values(tensor):
                 return None
-        if tensor.is_nested or tensor.layout is not torch.strided:
+        if tensor.is_nested or tensor.layout is not _STRIDED:
             return None
         if not tensor.is_cpu and (tensor.is_meta or is_capturing()):
             return None
@@ -104,6 +106,8 @@ class TorchEngine:
 
     def is_finite(self, tensor: torch.Tensor) -> bool:
         dtype = tensor.dtype
+        if dtype is _FLOAT32 and type(tensor) in PLAIN_TYPES and _bytes_look_finite(tensor):
+            return True
         if (dtype not in _SUMMABLE and dtype not in _WIDENED) or self.storage(tensor) is None:
             return True
         if type(tensor) not in PLAIN_TYPES:
@@ -111,9 +115,11 @@ class TorchEngine:
         if private.dispatch_modes() or private.is_wrapped(tensor) or dtype in _WIDENED:
             with _unseen():
                 return _is_finite(plain(tensor).detach().to(_WIDENED.get(dtype, dtype)))
-        return (dtype is torch.float32 and _bytes_look_finite(tensor)) or _is_finite(tensor)
+        return _is_finite(tensor)
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if type(tensor) in PLAIN_TYPES and not (private.dispatch_modes() or private.in_transform()):
+            return plain(tensor).detach().clone()
         with private.NoTorchDispatch(), private.NoTransforms():
             return local(plain(tensor)).detach().clone()
 
@@ -222,17 +228,17 @@ class TorchExtras(Extras):
             for each in tensors
         )
 
-    def sums(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        summable = [each.detach() for each in tensors if each.dtype in _SUMMABLE]
-        return [each.sum(dtype=torch.float32) for each in summable]
+    def peaks(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        inexact = [each.detach() for each in tensors if each.dtype in _SUMMABLE and each.numel()]
+        return [torch.linalg.vector_norm(each, math.inf) for each in inexact]
 
-    def read_sums(self, sums: Sequence[torch.Tensor]) -> list[float]:
-        if not sums or is_capturing():  # Without a number, a result is looked at on its own.
-            return [math.nan] * len(sums)
-        for device in {each.device for each in sums if each.is_cuda}:
+    def read_peaks(self, peaks: Sequence[torch.Tensor]) -> list[float]:
+        if not peaks or is_capturing():  # Values that cannot be read count as finite.
+            return [0.0] * len(peaks)
+        for device in {each.device for each in peaks if each.is_cuda}:
             torch.cuda.synchronize(device)  # They may be from several streams.
         with _unseen():
-            return norms.read(sums)
+            return norms.read(peaks)
 
     def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
         distributed = torch.distributed
@@ -326,10 +332,17 @@ def _bytes_look_finite(tensor: torch.Tensor) -> bool:
     The highest byte of a NaN or an inf is 0x7f or 0xff. So is that of a number beyond 1.7e38, so
     False only means that an op has to decide.
     """
-    size = tensor.nbytes
-    if size > _MAX_READ_BYTES or not tensor.is_cpu or not tensor.is_contiguous():
+    try:
+        size = tensor.nbytes
+        if size > _MAX_READ_BYTES or not tensor.is_cpu or not tensor.is_contiguous():
+            return False
+        start = tensor.data_ptr()
+        # A tensor whose memory was freed has its offset for an address.
+        if start == 4 * tensor.storage_offset():
+            return False
+    except RuntimeError:  # It is sparse, or a wrapper of `torch.func`.
         return False
-    highest = ctypes.string_at(tensor.data_ptr(), size)[_HIGHEST_BYTE::4]
+    highest: Any = _MEMORY[start + _HIGHEST_BYTE : start + size : 4]
     return 0x7F not in highest and 0xFF not in highest
 
 
@@ -341,9 +354,12 @@ def _is_finite(tensor: torch.Tensor) -> bool:
         if builds_graph:
             private.set_grad_enabled(False)
         # A sum is quick, and is finite nearly whenever the values are.
-        if cmath.isfinite(tensor.sum().item()):
+        total: Any = tensor.sum().item()
+        if cmath.isfinite(total):
             return True
         # The sum may have overflowed. `isfinite` on all values takes twenty times as long as this.
+        if total == -math.inf:  # So it is with a mask.
+            return math.isfinite(tensor.min().item())
         extremes = tensor if tensor.is_complex() else torch.stack([tensor.min(), tensor.max()])
         return bool(extremes.isfinite().all())
     finally:

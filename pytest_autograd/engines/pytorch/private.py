@@ -6,6 +6,7 @@ Where a name is missing, a harmless stand-in takes its place and `LOST` says wha
 
 import contextlib
 import functools
+import operator
 import sys
 import threading
 import warnings
@@ -83,7 +84,7 @@ unwrap = functools.partial(_find("func.debug_unwrap", _FUNC, _never), recurse=Fa
 _transforms = _find("_C._functorch.get_interpreter_stack", _FUNC, list)
 set_data: Callable[[Any, Any], None] = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 NO_CONTEXT = contextlib.nullcontext()
-_in_jit_trace: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_in_jit_trace: Callable[[], bool] = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
 _FX_TRACER = vars(_find("fx._symbolic_trace", _BYPASS, contextlib))
 _in_fx_trace: Callable[[], Any] = (
     functools.partial(_FX_TRACER.get, "_is_fx_tracing_flag")
@@ -410,8 +411,7 @@ def keeps_order(iterator: Any) -> bool:
     return bool(getattr(iterator, "_in_order", True))
 
 
-def sequence_nr(node: Any) -> int:
-    return node._sequence_nr()  # type: ignore[no-any-return]
+sequence_nr: Callable[[Any], int] = operator.methodcaller("_sequence_nr")
 
 
 def version(tensor: torch.Tensor) -> int | None:
@@ -448,6 +448,8 @@ def saved(node: Any, is_packed: bool = False) -> list[torch.Tensor] | None:
             continue
         for slot in slots if type(slots) is tuple else (slots,):
             tensor = slot.data
+            if tensor is None:
+                continue
             if isinstance(tensor, torch.Tensor) and (slot.unpack_hook is not None) == is_packed:
                 tensors.append(tensor)
     return tensors

@@ -19,7 +19,8 @@ from autograd_diagnosis.trace.events import (
     OptimizerEvent,
     values_in,
 )
-from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
+from autograd_diagnosis.trace.handler import Context, EventHandler, Gate, Recorder
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
 from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 from pytest_autograd.rerun.python_state import PythonState
@@ -78,6 +79,7 @@ class NotedCalls(Recorder):
         self._streams = RandomStreams(self.state.extras)
         self._running: WeakTable[NotedCall] = WeakTable()  # By the event.
         self._with_graph: WeakTable[NotedCall] = WeakTable()  # By the key.
+        self.wants_nodes = self._with_graph
         self._reached: WeakTable[list[Reference]] = WeakTable()  # By the function.
         self._reruns: Counter[tuple[int, ...]] = Counter()
 
@@ -116,6 +118,9 @@ class NotedCalls(Recorder):
         )
         self._running.put(call, noted)
 
+    def wants(self, op: Op) -> Gate:
+        return op.is_compiled
+
     def after_op(self, call: Call) -> None:
         if not isinstance(call, CompiledCall) or (noted := self.of_call(call)) is None:
             return
@@ -136,7 +141,7 @@ class NotedCalls(Recorder):
         noted.draws_numbers = not all(after[name].equal(before[name]) for name in before)
 
     def node_started(self, run: NodeRun) -> None:
-        if not self._with_graph or run.record is None:
+        if run.record is None:
             return
         if (noted := self.of_record(run.record)) is None:
             return

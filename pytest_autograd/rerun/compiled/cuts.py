@@ -14,7 +14,8 @@ from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Call, CompiledCall, Failure, OptimizerEvent
 from autograd_diagnosis.trace.graph import nodes_behind, record_of
-from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.handler import Context, Gate, Recorder
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable
 from pytest_autograd.rerun.compiled.calls import NotedCall, NotedCalls
 
@@ -37,6 +38,9 @@ class CutsInside(Recorder):
         for weight in step.record.weights:
             if not weight.has_learned and not weight.has_only_zeros:
                 self._suspects.put(weight.tensor, True)
+
+    def wants(self, op: Op) -> Gate:
+        return op.is_compiled or op.name == "grad"
 
     def after_op(self, call: Call) -> None:
         if call.name == "grad":

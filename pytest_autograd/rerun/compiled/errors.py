@@ -3,7 +3,6 @@
 from autograd_diagnosis.checks import built_in_checks
 from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
 from autograd_diagnosis.model.kinds import Severity
-from autograd_diagnosis.recorders.saved_tensors import Saved
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
@@ -67,7 +66,7 @@ class WritesInside(Recorder):
     def backward_failed(self, backward: Backward, error: EngineError) -> None:
         record = None if backward.run is None else backward.run.record
         if error.problem is Problem.OVERWRITTEN and record is not None:
-            for saved in record.check_data.get(Saved, ()):
+            for saved in record.saved:
                 saved.writes = tuple(
                     write._replace(site=self._writer(write.site, saved())) for write in saved.writes
                 )

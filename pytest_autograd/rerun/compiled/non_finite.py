@@ -14,7 +14,8 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError
 from autograd_diagnosis.trace.events import Backward, Call, CompiledCall, CompiledSite
-from autograd_diagnosis.trace.handler import Context, Recorder
+from autograd_diagnosis.trace.handler import Context, Gate, Recorder
+from autograd_diagnosis.trace.ops import Op
 from pytest_autograd.rerun.compiled.calls import Gradients, NotedCall, NotedCalls, Rerun
 
 _KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
@@ -35,6 +36,9 @@ class NonFiniteInside(Recorder):
         self._masks: dict[tuple[int, ...], dict[int, Taints]] = {}  # By line, then by result.
         self._scaled_overflows = 0  # In a row.
         self._spoilt_gradients: list[Tensor] = []  # From the latest pass.
+
+    def wants(self, op: Op) -> Gate:
+        return op.is_compiled
 
     def after_op(self, call: Call) -> None:
         if not isinstance(call, CompiledCall) or (noted := self._calls.of_call(call)) is None:

@@ -26,7 +26,8 @@ CALLS = [
     (torch.Tensor, "split", lambda x: x.split(2)[0]),
     (torch.Tensor, "to", lambda x: x.to(torch.float64)),
     (torch.Tensor, "add", lambda x: x.add(1) + x),
-    (torch.Tensor, "__getitem__", lambda x: x[1]),
+    # Not `__getitem__`: once that was patched, Python takes each tensor for a sequence for good.
+    (torch.Tensor, "__setitem__", lambda x: (y := x.clone()).__setitem__(1, 0.0) or y),
     (torch.Tensor, "__rsub__", lambda x: 1 - x),
     (torch.Tensor, "__pow__", lambda x: x**2),
 ]

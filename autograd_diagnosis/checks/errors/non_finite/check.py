@@ -20,7 +20,7 @@ from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.sites import Locals
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.check import Check
-from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf, is_view_of
+from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf, shares_storage
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import (
     Backward,
@@ -66,7 +66,6 @@ class NonFinite(Check):
 
     def after_op(self, call: Call) -> None:
         if call.targets:
-            self._after_write(call)
             return
         results = call.results
         if self._backlog.entries or (results and not results[0].is_cpu):
@@ -75,15 +74,18 @@ class NonFinite(Check):
                 return
             if not all(each.is_cpu for each in (*call.operands, *results)):
                 self._backlog.flush()
-        self._examine_op(call)
+        if self._tainted:
+            self._examine_op(call)
+        elif not call.op.stays_finite:
+            self._check_new(call, results)
 
     def _put_off(self, call: Call) -> None:
         new = [each for each in call.results if self._has_new_values(call, each)]
         examine = partial(self._examine_op, detached_call(self.engine, call))
         self._backlog.add(new, [*call.operands, *new], examine)
 
-    def _examine_op(self, call: Call, is_finite: bool = False) -> None:
-        """`is_finite` says that the results are known to be."""
+    def _examine_op(self, call: Call, is_finite: bool | None = None) -> None:
+        """`is_finite` is what is known of the results."""
         op = call.op
         bad_operands = self._uses.note(call) if self._tainted else ()
         if op.exposes_memory:
@@ -91,7 +93,10 @@ class NonFinite(Check):
         elif not op.stays_finite or (
             self._tainted and any(map(self._forward.taints_of, call.operands))
         ):
-            is_finite = is_finite or self._check_new(call, call.results)
+            if is_finite is False and len(call.results) == 1:
+                is_finite = not self._explain_new(call, call.results[0], 0)
+            else:
+                is_finite = is_finite or self._check_new(call, call.results)
             if is_finite and bad_operands:
                 self._uses.note_finite_result(call, bad_operands)
 
@@ -124,7 +129,8 @@ class NonFinite(Check):
                 if self._put_off_node(run):
                     return
                 break
-        self._backlog.flush()
+        if self._backlog.entries:
+            self._backlog.flush()
         self._examine_node(run)
 
     def _put_off_node(self, run: NodeRun) -> bool:
@@ -150,14 +156,18 @@ class NonFinite(Check):
         else:
             # What a node only passes on, as a view's does, is looked at where it is used.
             given = run.grad_outputs[0] if run.grad_outputs else None
-        made = []
+        unsure = []
         for gradient in run.grad_inputs:
             if gradient is None or gradient is given:
                 continue
-            if given is None or not is_view_of(engine, gradient, given):
-                made.append(gradient)
-        if made and not all(finite := self.state.are_finite(made)):
-            self._explain_gradients(run, [x for x, ok in zip(made, finite, strict=True) if not ok])
+            is_view = given is not None and gradient._base is not None
+            if is_view and (gradient._base is given or shares_storage(engine, gradient, given)):
+                continue
+            if not (gradient.is_cpu and engine.is_finite(gradient)):
+                unsure.append(gradient)
+        if unsure and not all(finite := self.state.are_finite(unsure)):
+            spoilt = [each for each, ok in zip(unsure, finite, strict=True) if not ok]
+            self._explain_gradients(run, spoilt)
 
     def _explain_gradients(self, run: NodeRun, spoilt: list[Tensor]) -> None:
         kept = self.collector.kept_locals
@@ -290,8 +300,10 @@ class NonFinite(Check):
         return record is None or not record.is_borrowed  # The program has not read that yet.
 
     def _is_alias(self, call: Call, result: Tensor) -> bool:
-        storage = self.engine.storage(result)
-        return any(storage is self.engine.storage(operand) for operand in call.operands)
+        for operand in call.operands:
+            if result._base is operand or shares_storage(self.engine, result, operand):
+                return True
+        return False
 
     def _explain_new(self, call: Call, result: Tensor, lane: int) -> bool:
         """Give a non-finite result its taints. Say whether its values are indeed new."""
@@ -308,7 +320,7 @@ class NonFinite(Check):
         self._forward.explain(call, result, lane, {})
         return True
 
-    def _after_write(self, call: Call) -> None:
+    def after_write(self, call: Call) -> None:
         earlier, bad_operands = self._writes.find(call) or ({}, [])
         self._writes.discard(call)
         if call.op.can_replace_nan or call.op.fills:

@@ -287,7 +287,9 @@ def _source(
         return Source.NUMBER
     if not any(map(math.isinf, scalars)):
         return Source.COMPUTED
-    makes_nan = not any(each.taints for each in inputs) and space.xp.isnan(values).any()
+    only_picks = op.plain in ("masked_fill", "where")
+    is_first = not any(each.taints for each in inputs)
+    makes_nan = is_first and not only_picks and space.xp.isnan(values).any()
     return Source.COMPUTED if makes_nan else Source.LITERAL
 
 

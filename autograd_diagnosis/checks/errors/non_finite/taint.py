@@ -122,14 +122,14 @@ def make_origin(
     xp, shape = space.xp, tuple(values.shape)
     nan = bad & xp.isnan(values)
     by_row = bad.reshape(shape[0] if shape else 1, -1).any(1)
-    has_nan, first_nan, first_bad, count, bad_rows = space.read(
-        [nan.any(), space.first(nan), space.first(bad), xp.count_nonzero(bad), by_row.sum()]
+    position = xp.where(nan.any(), space.first(nan), space.first(bad))
+    arrays = [values, *(inputs if elementwise else ())]
+    elements = [_element(xp, x, shape, position) if is_array(x) else x for x in arrays]
+    position, count, bad_rows, *elements = space.read(
+        [position, xp.count_nonzero(bad), by_row.sum(), *elements]
     )
-    index = unravel(first_nan if has_nan else first_bad, shape)
-    elements = [
-        xp.broadcast_to(x, shape)[index] if is_array(x) else x for x in inputs if elementwise
-    ]
-    value, *numbers = (each[()] for each in space.read([values[index], *elements]))
+    index = unravel(position, shape)
+    value, *numbers = (each[()] for each in elements)
     if elementwise:
         words = [_number(number) for number in numbers]
         largest = max((_largest(np, number) for number in numbers), default=0.0)
@@ -242,6 +242,16 @@ def fits(inputs: Iterable[Any], shape: tuple[int, ...]) -> bool:
         return np.broadcast_shapes(shape, *(x.shape for x in inputs if is_array(x))) == shape
     except (ValueError, RuntimeError):  # NumPy broadcasts no more than 32 dimensions.
         return False
+
+
+def _element(xp: Any, values: Any, shape: tuple[int, ...], position: Any) -> Any:
+    """Pick from broadcast values by a flat position, which a device need not tell the host."""
+    index: list[Any] = []
+    rest = position.reshape(1)
+    for size in reversed(shape):
+        index.insert(0, rest % size)
+        rest = rest // size
+    return xp.broadcast_to(values, shape)[tuple(index)].reshape(())
 
 
 def _become_nan(sources: Sequence[Taint], at: Origin) -> list[Taint]:

@@ -23,13 +23,14 @@ class Overwrite(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._tracker = context.check(SavedTensors)
+        self.wants_nodes = self._tracker.checksummed
         # For each running node, the saved tensors that changed and the inputs that this affects.
         self._changed: dict[NodeRun, list[tuple[Saved, Sequence[int]]]] = {}
 
     def node_started(self, run: NodeRun) -> None:
         if run.record is None:
             return
-        for saved in run.record.check_data.get(Saved, ()):
+        for saved in run.record.saved:
             if saved.checksum is not None and (inputs := self._affected_inputs(run, saved)):
                 self._changed.setdefault(run, []).append((saved, inputs))
 
@@ -41,8 +42,6 @@ class Overwrite(Check):
             if any(run.grad_inputs[position] is not None for position in inputs):
                 writes = [write for write in saved.writes if write.changed]
                 self.report(self._explain(Kind.SILENT_WRITE, run, run.record, saved, writes))
-        if not run.backward.retains:
-            run.record.check_data.pop(Saved, None)
 
     def backward_failed(self, backward: Backward, error: EngineError) -> None:
         self._changed.clear()
@@ -73,7 +72,7 @@ class Overwrite(Check):
             same_shape = str(list(tensor.shape)) == error.details["shape"]
             return self.engine.version(tensor) == now, saved.version == expected, same_shape
 
-        saved = max(record.check_data.get(Saved, ()), key=fit, default=None)
+        saved = max(record.saved, key=fit, default=None)
         if saved is None or not fit(saved)[0]:
             return None
         # DistributedDataParallel puts the version back after its writes.

@@ -15,7 +15,8 @@ from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent, tensors_in
 from autograd_diagnosis.trace.evidence import EvidenceCheck
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Gate
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import WeakTable
 
@@ -51,6 +52,9 @@ class UnshiftedTargets(EvidenceCheck):
         self._suspects: set[TermOrigin] = set()
         self._aligned: WeakTable[tuple[int, int]] = WeakTable()  # With the shape of the tokens.
         self._is_causal = False
+
+    def wants(self, op: Op) -> Gate:
+        return op.plain in ("embedding", *CLASS_LOSSES) or self._suspects
 
     def after_op(self, call: Call) -> None:
         name = call.op.plain
