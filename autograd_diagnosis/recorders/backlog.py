@@ -64,13 +64,16 @@ class Backlog(Recorder):
         if not self.entries:
             return
         with self._lock:
-            entries, self._bytes = self.entries.copy(), 0
-            self.entries.clear()
-            peaks = [each for entry in entries for each in entry.peaks]
-            numbers = iter(self.state.extras.read_peaks(peaks))
-            for entry in entries:
-                own = [next(numbers) for _ in entry.peaks]
-                entry.examine(all(map(math.isfinite, own)))
+            try:
+                peaks = [each for entry in self.entries for each in entry.peaks]
+                numbers = iter(self.state.extras.read_peaks(peaks))
+                for entry in self.entries:
+                    own = [next(numbers) for _ in entry.peaks]
+                    entry.examine(all(map(math.isfinite, own)))
+            finally:
+                # Not sooner: another thread that sees entries waits until they are examined.
+                self.entries.clear()
+                self._bytes = 0
 
     # At each of these events, values may change unseen, or a check decides.
     before_write = compiled_call_started = op_failed = flush

@@ -15,7 +15,7 @@ Gated = Sequence[tuple[Gate, Callable[..., None]]]  # Call each method only if i
 
 @dataclass(slots=True)
 class OpListeners:
-    """The `after_op` methods for one op, by whether a call of it has made nodes."""
+    """The methods to call after one op, by whether a call of it has made nodes."""
 
     with_nodes: Gated
     without_nodes: Gated
@@ -44,6 +44,7 @@ class Dispatch:
         )
         self._by_event: dict[str, list[Callable[..., None]]] = {}
         self.by_op: dict[str, OpListeners] = {}
+        self.by_writing_op: dict[str, OpListeners] = {}
         self.node_created = self._node_listeners("node_created")
         self.node_started = self._node_listeners("node_started")
         self.node_finished = self._node_listeners("node_finished")
@@ -55,13 +56,21 @@ class Dispatch:
             self._by_event[event] = [getattr(each, event) for each in overriding]
         return self._by_event[event]
 
-    def after(self, op: Op) -> OpListeners:
-        """Return the listeners for one op, and keep them in `by_op`."""
-        methods: list[Any] = self.listeners("after_op")
-        gated = [(method.__self__.wants(op), method) for method in methods]
-        with_nodes = [(_both(gate, x.__self__.wants_ops_with_nodes), x) for gate, x in gated]
-        self.by_op[op.name] = OpListeners(_that_may_open(with_nodes), _that_may_open(gated))
-        return self.by_op[op.name]
+    def after(self, op: Op, writes: bool) -> OpListeners:
+        """Return the listeners for one op, and keep them in `by_op` or `by_writing_op`."""
+        with_nodes: list[tuple[Gate, Callable[..., None]]] = []
+        without_nodes: list[tuple[Gate, Callable[..., None]]] = []
+        for handler in self.handlers:
+            if writes and handler.after_write in self.listeners("after_write"):
+                with_nodes.append((True, handler.after_write))
+                without_nodes.append((True, handler.after_write))
+            if handler.after_op in self.listeners("after_op"):
+                gate = handler.wants(op)
+                with_nodes.append((_both(gate, handler.wants_ops_with_nodes), handler.after_op))
+                without_nodes.append((gate, handler.after_op))
+        listeners = OpListeners(_that_may_open(with_nodes), _that_may_open(without_nodes))
+        (self.by_writing_op if writes else self.by_op)[op.name] = listeners
+        return listeners
 
     def _node_listeners(self, event: str) -> Gated:
         methods: list[Any] = self.listeners(event)

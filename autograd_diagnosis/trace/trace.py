@@ -267,9 +267,9 @@ class Trace:
             call.records = self.record_nodes(tensors, first_nr, call.site, call)
         if not call.records:
             self._note_facts(call)
-        if call.targets:
-            self.emit("after_write", call)
-        listeners = self.dispatch.by_op.get(op.name) or self.dispatch.after(op)
+        dispatch = self.dispatch
+        known = dispatch.by_writing_op if call.targets else dispatch.by_op
+        listeners = known.get(op.name) or dispatch.after(op, writes=bool(call.targets))
         for gate, listener in listeners.with_nodes if call.records else listeners.without_nodes:
             if gate:
                 try:

@@ -221,7 +221,7 @@ class TorchExtras(Extras):
             return False
         return all(
             type(each) in PLAIN_TYPES
-            and not each.is_cpu
+            and (not each.is_cpu or each.ndim == 0)  # `x * 2` saves its number on the CPU.
             and not each.is_complex()
             and each.dtype not in _WIDENED
             and self._engine.storage(each) is not None
