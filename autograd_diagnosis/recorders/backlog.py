@@ -59,7 +59,7 @@ class Backlog(Recorder):
             if len(self.entries) >= MAX_ENTRIES or self._bytes >= MAX_BYTES:
                 self.flush()
 
-    def flush(self, *event: Any) -> None:
+    def flush(self, *event: Any, **named: Any) -> None:
         """Examine all entries, with one wait for the device if they are finite."""
         if not self.entries:
             return
