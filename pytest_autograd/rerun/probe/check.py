@@ -18,6 +18,7 @@ from autograd_diagnosis.trace.graph import nodes_behind, record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 from pytest_autograd.rerun.probe import intent
+from pytest_autograd.rerun.probe.added_mask import AddedMask
 from pytest_autograd.rerun.probe.changes import change_positions
 from pytest_autograd.rerun.probe.explain import Explainer
 from pytest_autograd.rerun.probe.rows import Rows, RowSources, Source
@@ -77,6 +78,8 @@ class Probe(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._rows = context.check(RowSources)
+        self._added_mask = context.check(AddedMask)
+        self._has_leak = False
         self._models: WeakTable[_Model] = WeakTable()
         self._unsure: list[_Model] = []
         self._noted: list[_NotedCall] = []
@@ -144,10 +147,17 @@ class Probe(Check):
                 self._probes += 1
                 self._probe(each)
             each.arguments, each.inputs, each.scored = ((), {}), [], {}  # Its nodes still hold it.
+        self._report_added_mask()
         self._settle([model for model in self._unsure if model.passes >= _PASSES_TO_BE_SURE])
 
     def program_ended(self) -> None:
+        self._report_added_mask()
         self._settle(list(self._unsure))
+
+    def _report_added_mask(self) -> None:
+        if self._added_mask.found is not None and not self._has_leak:
+            self._has_leak = True
+            self.report(self._added_mask.found)
 
     def _note(self, call: ModuleCall, model: _Model, inputs: list[Tensor]) -> None:
         copies = [self.engine.copy(each).requires_grad_(each.requires_grad) for each in inputs]
@@ -191,9 +201,10 @@ class Probe(Check):
         )
 
     def _probe(self, noted: _NotedCall) -> None:
-        name = type(noted.module).__name__
+        module, name = noted.module, type(noted.module).__name__
         try:
-            module = self._for_this_rank_alone(noted)
+            if noted.is_shared_with_ranks or self.state.extras.needs_other_ranks(module):
+                raise CannotProbeError("one rank cannot run it without the others")
             for probe in (self._probe_samples, self._probe_positions):
                 subject = Subject(
                     self.context.adapter, self.collector, module, *noted.arguments, noted.autocast
@@ -204,13 +215,6 @@ class Probe(Check):
         except CannotProbeError as error:
             self.collector.unwatched[f"{name} was not probed: {error}"] = None
             noted.model.is_done = True
-
-    def _for_this_rank_alone(self, noted: _NotedCall) -> Any:
-        """Return what calls the module without a data-parallel wrapper's work."""
-        module = self.state.extras.local_call(noted.module)
-        if module is None or noted.is_shared_with_ranks:
-            raise CannotProbeError("one rank cannot run it without the others")
-        return module
 
     def _search(self, subject: Subject) -> Search:
         try:
@@ -266,6 +270,8 @@ class Probe(Check):
         shifts = [(position, dim) for position, dim in noted.shifts if dim is not None]
         if not shifts or noted.predictions not in noted.scored or noted.loss_site is None:
             return False
+        if self._has_leak and self._added_mask.found is not None:
+            return True
         subject.unmask_left_padding()
         search = self._search(subject)
         is_scored = subject.values_of(noted.scored[noted.predictions])
@@ -287,12 +293,14 @@ class Probe(Check):
             middle = len(predicted) // 2
             cuts = dict.fromkeys([*predicted[middle : middle + 2], *predicted[:1]])
             changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
+            effects = search.effects
             found = search.find(changes, {noted.predictions: Output(axes, is_scored)})
             if found is not None and not intent.means_to_look_ahead(found):
                 leaks.append((found, dim))
-            elif len(shifts) == 1 or any(search.moves(x, noted.predictions) for x in changes):
+            elif found is None and search.effects > effects:
                 return False
         if leaks:
+            self._has_leak = True
             place = self.spans.place(noted.loss_site)
             note = f"the targets at {place} are the inputs shifted by one, so it can read them off"
             self.report(Explainer(self, subject, noted.site).future_leak(*leaks[0], [note]))

@@ -23,6 +23,7 @@ class Layout(Enum):
     AXIS = auto()  # They are confined along an axis of their own.
     MERGED = auto()  # That axis is merged with a later one, as in (batch * heads).
     TILED = auto()  # It is merged with an earlier one, as in (heads * batch).
+    SPLIT = auto()  # It is split in two, as in (blocks, positions in a block).
     PAIRS = auto()  # There are two such axes, as in attention scores.
     SPREAD = auto()  # They are not confined.
     UNKNOWN = auto()  # The two runs have no values to compare.
@@ -84,6 +85,13 @@ class Confinement:
             are_alike = first < second and np.array_equal(rows, columns)
             if are_alike and not _moved_along(moved, first, second)[~rows][:, ~columns].any():
                 return Layout.PAIRS
+        for axis in range(moved.ndim - 1) if may_merge and axes is None else ():
+            fitting = self._may_move.get(moved.shape[axis] * moved.shape[axis + 1])
+            if (
+                fitting is not None
+                and not _moved_along(moved, axis, axis + 1).ravel()[~fitting].any()
+            ):
+                return Layout.SPLIT
         return Layout.SPREAD
 
     def learn_longer_axis(self, moved: Array, operand_shape: Sequence[int]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.definitions import attribute_definition, variable_definition
+from autograd_diagnosis.source.definitions import definition_of
 from autograd_diagnosis.source.sites import Locals, Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.check import Check
@@ -96,11 +96,8 @@ class Explainer:
         return self._spans_of(location, "its mask is made here")
 
     def _definition(self, value: object) -> Location | None:
-        for module in self._subject.modules:
-            for name, member in {**vars(module), **module._buffers, **module._modules}.items():
-                if member is value:
-                    return attribute_definition(module, name, self._spans.is_user_code)
-        return variable_definition(value, self._check.user_frames())
+        frames, is_user_code = self._check.user_frames(), self._spans.is_user_code
+        return definition_of(value, frames, is_user_code, self._subject.modules)
 
     def _spans_of(self, location: Location | None, label: str) -> list[Span]:
         return [] if location is None else [location.span(Role.STEP, label)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from autograd_diagnosis.trace.engine import Tensor
 from pytest_autograd.rerun.probe.changes import Change, change_samples, resized
-from pytest_autograd.rerun.probe.search import Output, Search
+from pytest_autograd.rerun.probe.search import CannotProbeError, Dependence, Output, Search
 from pytest_autograd.rerun.probe.subject import OutputKey
 
 
@@ -47,6 +47,30 @@ def find_batch(search: Search, main: int, dim: int, may_resize: bool = True) -> 
             batched = [at for at, tensor in grown.items() if _has_size(tensor, dim, size)]
             return Batch(dim, size, [main, *batched], outputs, is_resizable=True)
     return Batch(dim, size, [main], search.first_output_with(size), is_resizable=False)
+
+
+def find_mixing(search: Search, dim: int) -> Dependence | None:
+    """Search thoroughly. A model may take several batches that do not meet, as two towers do."""
+    inputs = search.subject.inputs
+    first = main_input(inputs, dim)
+    if first is None or inputs[first].shape[dim] < 2:
+        raise CannotProbeError(f"no input has two or more samples along dimension {dim}")
+    waiting = [at for at, x in enumerate(inputs) if _has_size(x, dim, inputs[first].shape[dim])]
+    has_outputs = False
+    for main in dict.fromkeys([first, *waiting]):
+        if main not in waiting:
+            continue
+        batch = find_batch(search, main, dim)
+        if batch.outputs and (main == first or batch.is_resizable):
+            waiting = [at for at in waiting if at not in batch.inputs]
+            has_outputs = True
+            changes = sample_changes(search, batch, is_thorough=True)
+            if found := search.find(changes, batch.outputs, lambda x: x.is_in_batch_norm):
+                return found
+    if not has_outputs:
+        raise CannotProbeError(f"no output has an entry for each sample along dimension {dim}")
+    search.require_an_effect()
+    return None
 
 
 def sample_changes(search: Search, batch: Batch, is_thorough: bool) -> Iterator[Change]:

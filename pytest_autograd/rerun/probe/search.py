@@ -77,6 +77,7 @@ class Search:
         self.subject = subject
         self._spans = spans
         self.first = subject.first_run()
+        self.effects = 0  # How often a change has moved an output at all.
 
     def outputs_that_follow(
         self, replaced: Replacements, old: int, new: int
@@ -134,10 +135,13 @@ class Search:
         finally:
             subject.is_in_eval_mode, self.first = False, in_training
 
-    def moves(self, change: Change, key: OutputKey) -> bool:
-        """Say whether a change has any effect on an output."""
-        before, after = self.first.values[key], self.subject.run(change.inputs).values.get(key)
-        return after is None or not np.array_equal(before, after)
+    def require_an_effect(self) -> None:
+        """A model whose outputs ignore its inputs would pass any test."""
+        if not self.effects:
+            raise CannotProbeError(
+                "no output moves when the inputs change, so nothing can be shown; "
+                "if the last layer starts from zeros, train for a step first"
+            )
 
     def _find(
         self, changes: list[Change], outputs: Mapping[OutputKey, Output]
@@ -169,6 +173,7 @@ class Search:
             return 0.0
         before, after = common_part(before, after)
         moved = moved_elements(before, after, outcome.tolerance)
+        self.effects += not np.array_equal(before, after, equal_nan=before.dtype.kind in "fc")
         if output.is_scored is not None:
             moved &= common_part(output.is_scored, moved)[0]
         confinement = Confinement(change.changed, change.is_of_positions)
@@ -209,13 +214,16 @@ class Search:
 
 
 def _unconfined_behind(output: Value) -> list[Value]:
-    path, seen = [output], {output}
-    for value in path:
+    """A layer counts as one op, so the walk goes on through all the values inside it."""
+    visited, seen = [output], {output}
+    for value in visited:
+        layer = value.maker and value.maker.layer
         for operand in value.maker.operands if value.maker else ():
-            if not operand.layout.is_confined and operand not in seen:
+            is_inside = layer is not None and operand.maker and operand.maker.layer is layer
+            if (is_inside or not operand.layout.is_confined) and operand not in seen:
                 seen.add(operand)
-                path.append(operand)
-    return path
+                visited.append(operand)
+    return [each for each in visited if each is output or not each.layout.is_confined]
 
 
 def _follows(before: int, after: int, old: int, new: int) -> bool:

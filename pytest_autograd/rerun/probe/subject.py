@@ -95,7 +95,7 @@ class Subject:
         with on_the_side(adapter, self._collector, [_Observer], roots):
             observer = adapter.trace.dispatch.context.check(_Observer)
             self._prepare_modules()
-            with self.state.extras.api.enable_grad():
+            with self.state.extras.api.enable_grad(), self.state.extras.without_averaging():
                 args, kwargs = self._fresh_arguments(replaced, flow)
                 observer.begin(self, flow)
                 with nullcontext() if self._is_widened else self._autocast():
