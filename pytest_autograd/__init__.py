@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from autograd_diagnosis.trace.levels import Level as Level
     from autograd_diagnosis.trace.ops import Op as Op
     from autograd_diagnosis.trace.tables import WeakTable as WeakTable
+    from pytest_autograd.assertions.same_gradients import (
+        assert_same_gradients as assert_same_gradients,
+    )
     from pytest_autograd.plugin.runtest import AutogradWarning as AutogradWarning
     from pytest_autograd.run.hooks import EngineSpec as EngineSpec
     from pytest_autograd.standalone.watch import watch as watch
@@ -56,6 +59,7 @@ _NAMES_BY_MODULE = {
     ),
     "autograd_diagnosis.trace.ops": "Op",
     "autograd_diagnosis.trace.tables": "WeakTable",
+    "pytest_autograd.assertions.same_gradients": "assert_same_gradients",
     "pytest_autograd.run.hooks": "EngineSpec",
     "pytest_autograd.plugin.runtest": "AutogradWarning",
     "pytest_autograd.standalone.watch": "watch",

@@ -43,6 +43,7 @@ class Span:
     function: str = ""
     module: str = ""  # "trunk.2: Dropout"
     source: tuple[str, ...] = ()  # the whole lines, as they were when the code ran
+    in_other_run: bool = False  # it is from the run compared with, and its file may have changed
 
 
 @dataclass(frozen=True)

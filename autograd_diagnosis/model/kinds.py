@@ -36,6 +36,8 @@ class Kind(StrEnum):
     BROKEN_GRAPH = "broken-graph", _ERROR, "The graph was cut on the way to a tensor that needs it."
     REFUSED_WRITE = "refused-write", _ERROR, "Autograd refused a write to a leaf or to a view."
     INFERENCE_TENSOR = "inference-tensor", _ERROR, "A tensor from inference mode was used to train."
+    VALUE_MISMATCH = "value-mismatch", _ERROR, "A value differs from that of the other run."
+    GRADIENT_MISMATCH = "gradient-mismatch", _ERROR, "Two runs' values agree, and gradients do not."
     UNTRAINED_PARAMETER = "untrained-parameter", _WARNING, "No optimizer holds a weight."
     NO_GRADIENT = "no-gradient", _WARNING, "A weight or a term of the loss is cut off."
     STALE_GRADIENT = "stale-gradient", _WARNING, "Steps apply the gradients of earlier steps again."

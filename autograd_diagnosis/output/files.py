@@ -23,6 +23,7 @@ class Format(Enum):
     SARIF = "a SARIF file", rb'\{.*"driver":\s*\{\s*"name":\s*"pytest-autograd"'
     PAGE = "a page", rb"<!doctype html>.*<title>[^<]* \xc2\xb7 pytest-autograd</title>"
     SNAPSHOT = "a snapshot", rb"(PK|\x80).*format.{1,16}pytest-autograd snapshot"
+    RECORDING = "a recording", rb'(\xef\xbb\xbf)?\s*\{\s*"format":\s*"pytest-autograd recording"'
 
     def __init__(self, noun: str, start: bytes) -> None:
         self.noun, self.start = noun, start

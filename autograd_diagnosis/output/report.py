@@ -76,9 +76,9 @@ def read_report(file: Path, root: Path) -> list[Finding]:
     return decode_report(read_json(file), root, Report).findings
 
 
-def read_json(file: Path) -> Any:
-    if file.stat().st_size > MAX_BYTES:
-        raise ReportError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
+def read_json(file: Path, max_bytes: int = MAX_BYTES) -> Any:
+    if file.stat().st_size > max_bytes:
+        raise ReportError(f"it is larger than {max_bytes // 1_000_000} MB")
     try:
         return json.loads(file.read_bytes())
     except RecursionError:

@@ -50,7 +50,9 @@ def _rule(kind: Kind) -> dict[str, Any]:
 
 def _result(group: list[Finding], root: Path) -> dict[str, Any]:
     finding = group[0]
-    related = dict(enumerate((span for span in finding.spans if span.role is not Role.CAUSE), 1))
+    # The line of another run need not be in the files that a viewer has.
+    others = (x for x in finding.spans if x.role is not Role.CAUSE and not x.in_other_run)
+    related = dict(enumerate(others, 1))
     sentences = [_escaped(finding.message)]
     sentences += [f"Help: {_escaped(finding.help)}"] if finding.help else []
     # GitHub shows only those related locations that the message links to.

@@ -95,8 +95,9 @@ class _Page(_Printer):
         finding = self.finding
         title = self._paint(printable(f"{finding.severity}[{finding.kind}]"), self.accent)
         lines = [title + self._paint(f": {printable(finding.message)}", _BOLD)]
-        for path in dict.fromkeys([finding.cause.path, *(span.path for span in self.spans)]):
-            lines += self._excerpt([span for span in self.spans if span.path == path])
+        file_of = operator.attrgetter("path", "in_other_run")
+        for file in dict.fromkeys(map(file_of, [finding.cause, *self.spans])):
+            lines += self._excerpt([span for span in self.spans if file_of(span) == file])
         remarks = [("note", note) for note in finding.notes]
         for word, remark in remarks + [("help", finding.help)] * bool(finding.help):
             sign = self._paint(f"{self.margin} =", _BLUE)
@@ -128,6 +129,8 @@ class _Page(_Printer):
             where = printable(f"{in_package(lead.path)}:{lead.line}:{lead.column}")
         if lead.function:
             where += f" in {printable(lead.function)}"
+        if lead.in_other_run:
+            where += ", in the other run"
         bar = self._paint(f"{self.margin} |", _BLUE)
         lines = [f"{self._paint(self.margin + arrow, _BLUE)} {where}", bar]
         source = {

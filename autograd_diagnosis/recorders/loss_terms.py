@@ -82,7 +82,7 @@ class LossTerms(Recorder):
         self._batches: WeakTable[int] = WeakTable()  # By their storages.
         self._passes_since_step = 0
         # Counting costs ops, so it waits until a step has several passes to compare.
-        self._counts_exactly = self.collector.settings.describes
+        self.counts_exactly = self.collector.settings.describes
 
     def origin_of(self, site: Site) -> TermOrigin:
         """Return the one origin of all calls that have the same stack."""
@@ -109,7 +109,7 @@ class LossTerms(Recorder):
         if backward.record is None:
             return
         self._passes_since_step += 1
-        self._counts_exactly |= self._passes_since_step > 1
+        self.counts_exactly |= self._passes_since_step > 1
         roots = [self._parts.find(root) or self._adopt(root) for root in backward.roots]
         ends = [each for each in roots if each is not None]
         if ends:
@@ -134,7 +134,7 @@ class LossTerms(Recorder):
         if arrivals is None or backward.record is None:
             return
         arrivals.weights = dict(reversed(arrivals.weights.items()))  # In the order of the program.
-        if self._counts_exactly:
+        if self.counts_exactly:
             backward.record.leaves_hash = hash(frozenset(map(id, backward.leaves)))
         numbers = [
             each
@@ -237,7 +237,7 @@ class LossTerms(Recorder):
         if call.op.is_loss or call.op.reduces:
             part.size = _size(call)
             part.count, part.divisor = self._count(call, part.size)
-        if call.op.is_loss and self._counts_exactly and len(call.operands) > 1:
+        if call.op.is_loss and self.counts_exactly and len(call.operands) > 1:
             part.batch = self._batch_of(call.operands[1])
         if call.op.is_loss and self.collector.settings.describes and not origin.trains_its_target:
             origin.trains_its_target = self._trains_its_target(call)
@@ -268,9 +268,9 @@ class LossTerms(Recorder):
         op, elements, count = call.op, call.operands[0], size
         if self.engine.storage(elements) is None:
             return 1, None
-        if self._counts_exactly and op.plain == "sum":
+        if self.counts_exactly and op.plain == "sum":
             count = self._count_unequal(elements, 0)  # A mask leaves zeros.
-        elif self._counts_exactly and op.plain in CLASS_LOSSES:
+        elif self.counts_exactly and op.plain in CLASS_LOSSES:
             target = call.argument("target", 1)
             if not target.is_floating_point():
                 count = size = self._count_unequal(target, ignore_index(call))

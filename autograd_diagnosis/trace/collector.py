@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.kept_locals import KeptLocals
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.clues import Clues
@@ -35,6 +36,8 @@ class Settings:
     resume: str | None = None  # Such a file, to start from.
     describe: bool = False
     probe: bool = False
+    record: str | None = None  # The file for the fingerprints of the first steps.
+    compare: str | None = None  # Such a file, to compare the first steps with.
 
     @property
     def describes(self) -> bool:
@@ -71,6 +74,9 @@ class Listener:
 
     def backward_started(self) -> None:
         """An outermost backward pass begins."""
+
+    def recorded(self, recorded: Recorded) -> None:
+        """The first steps have been recorded."""
 
 
 class Collector:

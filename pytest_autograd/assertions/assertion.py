@@ -94,10 +94,15 @@ class Assertion:
 
     @contextmanager
     def on_the_side(
-        self, adapter: Adapter, checks: Checks, roots: Iterable[object] = ()
+        self,
+        adapter: Adapter,
+        checks: Checks,
+        roots: Iterable[object] = (),
+        runs_eagerly: bool = True,
     ) -> Iterator[Collector]:
         """Trace the block on one engine, and then undo it. See `rerun/side.py`."""
-        with on_the_side(adapter, self.collector, checks, roots) as side, self._passing_on(side):
+        block = on_the_side(adapter, self.collector, checks, roots, runs_eagerly=runs_eagerly)
+        with block as side, self._passing_on(side):
             yield side
         self._show_faults()
 

@@ -22,8 +22,8 @@ _FLAGS = {
     "probe": "run the model again with changed inputs, to see samples mix or the future leak",
     "debug": "stop at the failing node: in the attached debugpy client, else in pdb",
 }
-_WITH_VALUES = ("report", "sarif", "html", "listen")
-_NEED_EVERY_OP = ("log-inplace", "gradcheck", "probe", "describe", "html")
+_WITH_VALUES = ("report", "sarif", "html", "listen", "record", "compare")
+_NEED_EVERY_OP = ("log-inplace", "gradcheck", "probe", "describe", "html", "record", "compare")
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -34,6 +34,14 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--autograd-sarif", metavar="FILE", help="write the findings as SARIF 2.1.0")
     group.addoption(
         "--autograd-html", metavar="FILE", help="write a page with graphs and timelines"
+    )
+    group.addoption(
+        "--autograd-record", metavar="FILE", help="keep fingerprints of each test's first steps"
+    )
+    group.addoption(
+        "--autograd-compare",
+        metavar="FILE",
+        help="name the first line at which a test differs from that recording",
     )
     group.addoption(
         "--autograd-listen",
@@ -62,6 +70,8 @@ class Options:
     report: Path | None
     sarif: Path | None
     html: Path | None
+    record: Path | None
+    compare: Path | None
     user_code: list[Path]
 
     @classmethod
@@ -84,6 +94,8 @@ class Options:
             report=_output_file(config, "report", Format.REPORT),
             sarif=_output_file(config, "sarif", Format.SARIF),
             html=_output_file(config, "html", Format.PAGE),
+            record=_output_file(config, "record", Format.RECORDING),
+            compare=_file(config, "compare"),
             user_code=config.getini("autograd_user_code"),
         )
 
@@ -95,11 +107,14 @@ def _ini_flag(config: pytest.Config, key: str) -> bool:
         raise pytest.UsageError(f"{key} must be true or false: {error}") from None
 
 
-def _output_file(config: pytest.Config, option: str, format: Format) -> Path | None:
+def _file(config: pytest.Config, option: str) -> Path | None:
     name: str | None = config.getoption(f"autograd_{option}")
-    if name is None:
-        return None
+    return None if name is None else config.invocation_params.dir / os.path.expanduser(name)
+
+
+def _output_file(config: pytest.Config, option: str, format: Format) -> Path | None:
+    file = _file(config, option)
     try:
-        return output_file(config.invocation_params.dir / os.path.expanduser(name), format)
+        return file and output_file(file, format)
     except ValueError as error:
         raise pytest.UsageError(f"--autograd-{option}: {error}") from None

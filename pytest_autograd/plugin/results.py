@@ -24,6 +24,7 @@ from autograd_diagnosis.output.report import Report, decode_finding
 from autograd_diagnosis.output.summary import cause_line, closing_line, replay_words, unwatched_in
 from pytest_autograd.plugin.failures import SECTION
 from pytest_autograd.plugin.options import Options
+from pytest_autograd.plugin.recordings import SuiteRecordings
 from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.report_file import save_report
@@ -48,6 +49,7 @@ class Results:
         self._remarks: dict[str, None] = {}
         self._written: set[Path] = set()
         self._histories: dict[str, list[History]] = {}
+        self._recordings = SuiteRecordings(options.record, options.compare)
         if options.html is not None:
             discard_page(options.html, self._root)
 
@@ -84,6 +86,8 @@ class Results:
                 self._store.replace_description(test, self._runs[test])
             if histories := data.get("histories"):
                 self._histories[test] = [replace(decode_history(h), test=test) for h in histories]
+            if first_steps := data.get("first_steps"):
+                self._recordings.add(test, first_steps)
             if data.get("writes"):
                 self._writes[test] = data["writes"]
             self._remarks.update(dict.fromkeys(data.get("remarks", ())))
@@ -95,6 +99,7 @@ class Results:
             (self._options.report, self._write_report),
             (self._options.sarif, save_sarif),
             (self._options.html, functools.partial(write_page, histories=histories)),
+            (self._options.record, lambda file, *_: self._recordings.write(file)),
         ):
             if file is None:
                 continue
@@ -136,6 +141,8 @@ class Results:
                 terminal.write_line(line)
         if self._options.html in self._written:
             terminal.write_line(f"autograd: the page is {self._options.html}")
+        for line in self._recordings.summary():
+            terminal.write_line(f"autograd: {text.printable(line)}")
         for remark in [*self._remarks, *unwatched_in(self._runs.values()), *self._store.problems]:
             terminal.write_line(f"autograd: {text.printable(remark)}", yellow=True)
         if self._runs:

@@ -26,11 +26,13 @@ from pytest_autograd.plugin import failures, replay
 from pytest_autograd.plugin.first_run import FirstRun
 from pytest_autograd.plugin.marker import Marking, read_marker
 from pytest_autograd.plugin.options import Options
+from pytest_autograd.plugin.recordings import encode_first_steps
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
 from pytest_autograd.rerun.probe.check import Probe
 from pytest_autograd.run.policies import Checks, RunPolicy
+from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
 from pytest_autograd.standalone.child import run_child
@@ -57,6 +59,7 @@ class ItemRunner(Runner):
         super().__init__(item.ihook, spans, settings, run_child)
         self.is_first_run = is_first_run  # Of a replay.
         self.item = item
+        self.first_steps.test = item.nodeid
         self.write_log: WriteLog | None = None
         self.streams = RandomStreams()
         self.random_state = self.streams.read() if is_first_run else None  # For the replay.
@@ -108,6 +111,10 @@ class RunTests:
         self._is_replaying = False
         self._timeout: Any = None
         self._warned: set[str] = set()
+        try:
+            self._recording = recording_settings(options.record, options.compare, of_tests=True)
+        except ValueError as error:
+            raise pytest.UsageError(text.printable(str(error))) from None
         end_stacks_at_pytest()
 
     @pytest.hookimpl(trylast=True)
@@ -195,6 +202,7 @@ class RunTests:
         report.autograd["is_replayed"] = self._options.replay and not run.is_first_run
         if call.when == "teardown":
             with run.guarded():
+                report.autograd["first_steps"] = encode_first_steps(run.first_steps)
                 writes = run.write_log.rows(self._spans) if run.write_log else []
                 report.autograd.update(remarks=list(collector.remarks), writes=writes)
                 report.autograd["histories"] = list(map(encode_history, run.histories))
@@ -239,6 +247,7 @@ class RunTests:
             record_history=bool(options.html),
             describe=options.describe,
             probe=options.probe,
+            **self._recording,
         )
         run = self._run = ItemRunner(item, self._spans, settings, self._stops, is_first_run)
         run.write_log = WriteLog() if options.log_inplace else None

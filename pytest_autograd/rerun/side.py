@@ -39,6 +39,7 @@ def on_the_side(
     roots: Iterable[object] = (),
     streams: RandomStreams | None = None,
     handlers: Iterable[EventHandler] = (),
+    runs_eagerly: bool = True,
 ) -> Iterator[Collector]:
     """Trace the block with `checks`, and leave the program and `run` as they were before it.
 
@@ -54,13 +55,14 @@ def on_the_side(
     Afterwards the random `streams`, the gradients, and the values and versions of the tensors that
     it wrote are put back. So is the Python state that `roots` lead to: give it the modules,
     functions and arguments that will run. A graph cannot be put back, so detach the inputs.
+    Compiled code runs eagerly, unless `runs_eagerly` is false.
     """
     state = adapter.state
     settings = replace(run.settings, from_backward=1, record_history=False)
     side = Collector(run.spans, settings, Listener())
     side.listener.subject = run.listener.subject
     side.backward_count, side.step_count = run.backward_count, run.step_count
-    side.has_optimizer, side.is_on_the_side = run.has_optimizer, True
+    side.has_optimizer, side.is_on_the_side = run.has_optimizer, runs_eagerly
     streams = streams or RandomStreams(state.extras)
 
     with ExitStack() as stack:
@@ -75,7 +77,7 @@ def on_the_side(
         stack.callback(setattr, adapter, "is_active", adapter.is_active)
         stack.callback(adapter.stop, side)
         adapter.start(side, checks, recorders=[undo, *handlers])
-        state.thread.is_on_the_side = True
+        state.thread.is_on_the_side = runs_eagerly
         with adapter.set_apart(), suppress(_StepReached):
             yield side
         adapter.conclude()

@@ -22,6 +22,8 @@ from typing import Any, cast
 
 import msgspec
 
+from autograd_diagnosis.compare.file import read_recording
+from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.history.history import History, decode_history
 from autograd_diagnosis.model.errors import error_text, wrapped_errors
@@ -102,6 +104,7 @@ class Children:
         self.summaries: list[RunSummary] = []  # One for each child that has run a backward pass.
         self.spoken: list[Finding] = []  # The children have printed these themselves.
         self.histories: list[History] = []
+        self.recorded: Recorded | None = None  # The first steps of the first child that has any.
         self._collector = collector
         self._run_child = run_child
         self._numbers = itertools.count(1)
@@ -164,6 +167,12 @@ class Children:
                 collector.remarks.update(dict.fromkeys(data["remarks"]))
                 collector.unwatched.update(dict.fromkeys(data["unwatched"]))
                 self.histories += map(decode_history, data["histories"])
+        self._read_first_steps(self._own_folder)
+
+    def _read_first_steps(self, folder: Path) -> None:
+        files = sorted(folder.glob("*.steps"), key=lambda x: list(map(int, x.stem.split("-"))))
+        if files and self.recorded is None:
+            self.recorded = Recorded(read_recording(files[0])[0])
 
     def _ticket(self) -> Ticket:
         if self.folder is None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from autograd_diagnosis.checks import built_in_checks
+from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.frames import raised_in_forward_stack
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
@@ -30,6 +31,7 @@ from pytest_autograd.run.children import Children, RunChild
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.patches import Patches
 from pytest_autograd.run.policies import Checks, FromStep, RunPolicy
+from pytest_autograd.run.recordings import RecordAndCompare
 
 __tracebackhide__ = True
 
@@ -64,6 +66,7 @@ class Runner(Listener):
         self.collector = Collector(spans, settings, self)
         self.collector.serial = next(_serials)
         self.children = Children(self.collector, run_child)
+        self.first_steps = RecordAndCompare(self.collector)
         self.adapters: list[Adapter] = []
         self.policies: list[RunPolicy] = []  # One for each adapter.
         self._patches = Patches()
@@ -101,7 +104,8 @@ class Runner(Listener):
 
     def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
-        recorders = [ParameterTable] if self.collector.settings.record_history else []
+        tables = [ParameterTable] if self.collector.settings.record_history else []
+        recorders = [*tables, *self.first_steps.recorders()]
         return [FaultGraphs, SharedWarnings, *recorders, Description, *built_in_checks(), *added]
 
     def start(self) -> None:
@@ -133,20 +137,26 @@ class Runner(Listener):
         patches.set(threading, "excepthook", hook)
         return patches
 
-    def conclude(self, error: BaseException | None) -> None:
+    def conclude(self, error: BaseException | None, is_cut_short: bool = False) -> None:
         """The program has ended, perhaps with `error`. Report the findings that were deferred."""
         with self.guarded(), self.paused():
+            self.first_steps.is_cut_short = is_cut_short or error is not None
             self.children.collect(error)
             if error is not None:
                 self._blame(error)
             for policy in self.policies:
                 policy.program_ended(error)
                 policy.adapter.conclude()
+            if self.children.recorded is not None:
+                self.recorded(self.children.recorded)
 
     def stop(self) -> None:
         with self.guarded():
             self._patches.close()
         self.collector.close()
+
+    def recorded(self, recorded: Recorded) -> None:
+        self.first_steps.take(recorded)
 
     def revise(self, finding: Finding) -> Finding:
         try:

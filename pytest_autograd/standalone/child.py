@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from autograd_diagnosis.compare.file import write_recording
+from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.history import encode_history
 from autograd_diagnosis.model.errors import error_text
@@ -83,6 +85,13 @@ class ChildRunner(StandaloneRunner):
         """A pool catches a task's error and hands it to the parent, which may fail on it."""
         self._errors.append((error_text(error), self.revise(diagnosis.finding)))
         self.save()
+
+    def recorded(self, recorded: Recorded) -> None:
+        """The parent records or compares, since only it knows which process stands for the run."""
+        if not recorded.rank and self._ticket.folder.exists():
+            with contextlib.suppress(OSError):
+                file = self._ticket.folder / f"{self._ticket.number}.steps"
+                write_recording(file, [recorded.run])
 
     def backward_started(self) -> None:
         self._save_counts()  # A pool may end its workers by a signal at any moment.

@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from autograd_diagnosis.compare.file import write_recording
+from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Severity
@@ -33,6 +35,7 @@ from pytest_autograd.run.children import RunChild
 from pytest_autograd.run.page_file import discard_page, write_page
 from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.ranks import rank_and_world_size
+from pytest_autograd.run.recordings import steps_in_words
 from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
@@ -127,6 +130,20 @@ class StandaloneRunner(Runner):
     def backward_started(self) -> None:
         self._save_if_due()
 
+    def recorded(self, recorded: Recorded) -> None:
+        """Write and speak at once, as the program may go on for hours."""
+        first_steps, name = self.first_steps, self.collector.settings.record
+        if first_steps.is_taken or not self.is_in_own_process:
+            return
+        super().recorded(recorded)
+        if first_steps.same_steps:
+            say(f"autograd: the same as the recording in {steps_in_words(first_steps.same_steps)}")
+        if name is not None and (run := first_steps.run) is not None:
+            self._write(Path(name), lambda file: write_recording(file, [run]))
+            if Path(name) not in self.write_errors:
+                steps = steps_in_words(len(run.steps))
+                say(text.printable(f"autograd: recorded {steps} in {name}"))
+
     def end_program(self, finding: Finding) -> None:
         """Ending a worker thread could leave the program waiting for it, so that goes on."""
         if self.interrupt is not None and threading.get_ident() == self._thread:
@@ -142,7 +159,10 @@ class StandaloneRunner(Runner):
         self._has_reached_the_end = not is_cut_short and (
             error is None or (is_clean_exit and has_trained)
         )
-        self.conclude(None if is_clean_exit or isinstance(error, KeyboardInterrupt) else error)
+        self.conclude(
+            None if is_clean_exit or isinstance(error, KeyboardInterrupt) else error,
+            not self._has_reached_the_end,
+        )
         self.collector.announce()
 
     def stop(self) -> None:
@@ -158,6 +178,10 @@ class StandaloneRunner(Runner):
         for run in self.runs:
             if run.description and not run.rank:
                 say(description.render(run))
+        if collector.settings.record and self.first_steps.run is None and not self._rank:
+            say("autograd: nothing was recorded, as no step was finished")
+        if collector.settings.compare and not (self.first_steps.is_taken or self._rank):
+            say("autograd: nothing was compared, as no step was finished")
         messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *collector.unwatched]
         for message in [*messages, *self._store.problems, *self.write_errors.values()]:
             say(f"autograd: {message}")

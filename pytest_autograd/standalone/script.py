@@ -30,6 +30,7 @@ from pytest_autograd.rerun.rewind.start import rewind_settings
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Ticket
 from pytest_autograd.run.patches import Patches
+from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.standalone.child import ChildRunner, run_child
 from pytest_autograd.standalone.launchers import launcher_command
 from pytest_autograd.standalone.plugins import hooks_for
@@ -70,6 +71,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--gradcheck", action="store_true", help="test custom Functions, which runs them again")
     add("--probe", action="store_true", help="run the model again, to see samples or time mix")
     add("--describe", action="store_true", help="print what the program optimises, at its end")
+    add("--record", metavar="FILE", help="keep fingerprints of the first steps in FILE")
+    add("--compare", metavar="FILE", help="name the first line that differs from that recording")
     add("--rewind", action="store_true", help="watch each step lightly, and trace a bad one")
     add("--snapshot", metavar="FILE", help="as --rewind, and save the state before that step")
     add("--resume", metavar="FILE", help="start at the step of a snapshot, under the full trace")
@@ -92,6 +95,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         options.report = options.report and output_file(options.report, Format.REPORT)
         options.html = options.html and output_file(options.html, Format.PAGE)
         options.rewinding = rewind_settings(options.rewind, options.snapshot, options.resume)
+        is_light = bool(options.rewinding) or options.from_step > 1
+        options.recording = recording_settings(options.record, options.compare, is_light)
     except ValueError as error:
         parser.error(text.printable(str(error)))
     if options.rewinding and options.from_step > 1:
@@ -175,6 +180,7 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
                 describe=options.describe,
                 probe=options.probe,
                 **options.rewinding,
+                **options.recording,
             ),
             run_child,
             owner=f"-m {target}" if options.is_module else relative_path(path, root),

@@ -15,6 +15,7 @@ from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.run.runner import running
 from pytest_autograd.standalone import terminal
 from pytest_autograd.standalone.child import run_child
@@ -54,6 +55,8 @@ class watch:
         resume: str | os.PathLike[str] | None = None,
         describe: bool = False,
         probe: bool = False,
+        record: str | os.PathLike[str] | None = None,
+        compare: str | os.PathLike[str] | None = None,
     ) -> None:
         self.findings: list[Finding] = []
         code = sys._getframe(1).f_code
@@ -70,6 +73,7 @@ class watch:
             probe=probe,
             keep_going=keep_going,
             **rewind_settings(rewind, snapshot, resume),
+            **recording_settings(record, compare, is_light=bool(rewind or snapshot or resume)),
         )
         self._report = None if report is None else output_file(report, Format.REPORT)
         self._html = None if html is None else output_file(html, Format.PAGE)

@@ -46,7 +46,8 @@ def train(feed, weights, loss, steps=5, lr=0.01):
 
 
 def test_each_kind_has_a_check_and_each_op_one_row():
-    assert {kind for check in (*built_in_checks(), Probe) for kind in check.kinds} == set(Kind)
+    checked = {kind for check in (*built_in_checks(), Probe) for kind in check.kinds}
+    assert checked == set(Kind) - {Kind.VALUE_MISMATCH}  # Only a comparison of two runs gives it.
     names = [name for _, row in ops.ROWS for name in row.split()]
     assert len(names) == len(set(names))
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -75,8 +76,9 @@ def prose(text: str) -> list[Piece]:
 
 def excerpts(finding: Finding) -> list[Excerpt]:
     """Return an excerpt for each file, that of the cause first."""
-    paths = dict.fromkeys([finding.cause.path, *(span.path for span in finding.spans)])
-    return [_excerpt([span for span in finding.spans if span.path == path]) for path in paths]
+    file_of = operator.attrgetter("path", "in_other_run")
+    files = dict.fromkeys(map(file_of, [finding.cause, *finding.spans]))
+    return [_excerpt([span for span in finding.spans if file_of(span) == file]) for file in files]
 
 
 def stacks(finding: Finding) -> list[tuple[str, Sequence[Frame | None]]]:

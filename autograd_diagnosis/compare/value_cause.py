@@ -1,0 +1,357 @@
+"""Finds the op at which the values of two runs part."""
+
+import heapq
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from autograd_diagnosis.compare import fingerprint
+from autograd_diagnosis.compare.difference import (
+    Difference,
+    Spot,
+    how_it_differs,
+    spoken,
+    spot,
+    weight_name,
+)
+from autograd_diagnosis.compare.sides import Side, walk
+from autograd_diagnosis.compare.twins import Twins
+from autograd_diagnosis.model.kinds import Kind
+
+_MAX_ROOTS = 64
+_MAX_HOPS = 8  # This many ops of the other run may be missing in this one.
+_MAX_NEARBY = 500
+_SEED_HELP = "to compare the runs, give both the same seed, and draw in the same order"
+
+
+class _Root(NamedTuple):
+    """A value without a twin whose operands all have one."""
+
+    value: int
+    counterpart: int | None  # What the other run has in its place.
+    missing: int | None = None  # The first op by which the other run gets to that.
+
+
+class ValueCause:
+    """Looks behind some values of each run, at those that have no twin."""
+
+    def __init__(self, twins: Twins, starts: Iterable[int], other_starts: Iterable[int]) -> None:
+        self._twins, self._expected, self._actual = twins, twins.expected, twins.actual
+        self._other_starts = list(other_starts)
+        self._batches = {x.arguments for x in self._expected.values if x.role == "batch"}
+        self._other_region = walk(
+            self._other_starts, self._expected.operands, lambda x: x not in twins.found
+        )
+        self._starts = list(starts)
+        self.region = walk(self._starts, self._behind, lambda x: x not in twins.twins)
+        self.has_counterpart = False
+
+    def find(self) -> Difference:
+        if not self.region:
+            return self._missing_at_the_end()
+        entries = self._entries()
+        roots = [x for x in self.region if self.region.isdisjoint(self._behind(x))]
+        roots = heapq.nsmallest(_MAX_ROOTS, roots, key=lambda x: (entries[x], x))
+
+        def rank(root: _Root) -> tuple[int, ...]:
+            """Ops that were only rewritten have no twins either, but seldom a counterpart."""
+            index, is_alike = root.value, self._is_same_op(root.value, root.counterpart)
+            is_sure = is_alike and entries[index] == index
+            is_start = self._weight_made_from(index) is not None
+            is_edited = self._actual.is_edited(index, self._expected)
+            return not (is_sure or is_start), entries[index], not is_alike, not is_edited, index
+
+        root = min(map(self._with_counterpart, roots), key=rank)
+        self.has_counterpart = root.counterpart is not None and (
+            self._actual.count(root.value) == self._expected.count(root.counterpart)
+        )
+        return (
+            self._other_start(root)
+            or self._other_order(root)
+            or self._missing_op(root)
+            or self._other_result(root)
+        )
+
+    def _behind(self, index: int) -> tuple[int, ...]:
+        """The search ends where a loader picks other rows, and where weights are loaded."""
+        value = self._actual.values[index]
+        if value.role == "batch" and value.arguments not in self._batches:
+            return ()
+        if value.role == "weight" and value.op == "copy_" and index in self._actual.forward:
+            return ()
+        return self._actual.operands(index)
+
+    def _entries(self) -> dict[int, int]:
+        """A mask or a weight may be made early. Return when each value first meets the data."""
+        actual, entries = self._actual, dict[int, int]()
+        for index in sorted(self.region, reverse=True):
+            later = [entries[x] for x in actual.consumers.get(index, ()) if x in entries]
+            entries[index] = index if index in actual.activations else min(later, default=index)
+        return entries
+
+    def _with_counterpart(self, index: int) -> _Root:
+        twins, expected, value = self._twins, self._expected, self._actual.values[index]
+        known = {twin for each in self._behind(index) for twin in twins.twins.get(each, ())}
+        nearby: dict[int, tuple[int, int]] = {}  # The hops to each, and the first op on the way.
+        if known:
+            layer = {x: x for each in known for x in expected.consumers.get(each, ())}
+            for hops in range(_MAX_HOPS):
+                layer = {x: y for x, y in layer.items() if x in self._other_region}
+                layer = {x: y for x, y in sorted(layer.items())[:_MAX_NEARBY] if x not in nearby}
+                nearby |= {x: (hops, first) for x, first in layer.items()}
+                layer = {y: layer[x] for x in layer for y in expected.consumers.get(x, ())}
+        else:
+            nearby = {
+                each: (0, each)
+                for each in self._other_region
+                if self._other_region.isdisjoint(expected.operands(each))
+                or (value.role and expected.values[each].role == value.role)
+            }
+
+        def likeness(each: int) -> tuple[int, ...]:
+            other, (hops, _) = expected.values[each], nearby[each]
+            shared = len(known.intersection(other.operands))
+            is_alike = self._is_same_op(index, each)
+            if hops:  # It is the same op with one other operand, or else it is just a later op.
+                is_alike &= other.arguments == value.arguments
+                is_alike &= shared >= len(set(value.operands)) - 1
+                is_alike &= bool(shared) or hops < 4
+            return (
+                is_alike or not hops,
+                other.role == value.role and other.name == value.name,
+                is_alike,
+                -hops,
+                shared,
+                expected.line(each).source == self._actual.line(index).source,
+                expected.count(each) == self._actual.count(index),
+                -each,
+            )
+
+        if not nearby:
+            return _Root(index, None)
+        best = max(nearby, key=likeness)
+        differing = self._other_region.intersection(expected.operands(best))
+        if known and differing and self._is_same_op(index, best):
+            behind = walk(differing, expected.operands, self._other_region.__contains__)
+            missing = [x for x in behind if known.intersection(expected.operands(x))]
+            if missing and expected.values[best].arguments == value.arguments:
+                return _Root(index, best, min(missing))
+        return _Root(index, best)
+
+    def _is_same_op(self, index: int, other: int | None) -> bool:
+        if other is None:
+            return False
+        return self._actual.values[index].op == self._expected.values[other].op
+
+    def _weight_made_from(self, index: int) -> int | None:
+        actual = self._actual
+        if index in actual.activations or index >= actual.forward.stop:
+            return None
+        after = walk(
+            [index], actual.users, lambda x: x in self.region and x not in actual.activations
+        )
+        return min((each for each in after if each in actual.weights), default=None)
+
+    def _other_start(self, root: _Root) -> Difference | None:
+        """Say so where the runs differ in what they were given, not in what they compute."""
+        actual, expected, (index, counterpart, _) = self._actual, self._expected, root
+        value = actual.values[index]
+        other = None if counterpart is None else expected.values[counterpart]
+        is_same_call = other is not None and (value.op, value.arguments, value.shape) == (
+            (other.op, other.arguments, other.shape)
+        )
+        if (weight := self._weight_made_from(index)) is not None:
+            message = f"the runs start from other weights: {weight_name(actual, weight)}"
+            if (others := sum(each in self.region for each in actual.weights) - 1) > 0:
+                message += f" and {others} more"
+            label = "the weight gets its values here"
+            help = (
+                "to compare the runs, seed both before the model is made, or load the same weights"
+            )
+        elif value.is_random and is_same_call and self._has_same_operands(index, counterpart):
+            message = f"the runs draw other random numbers in {spoken(value.op)}"
+            label, help = "they are drawn here", _SEED_HELP
+        elif value.role == "batch" or (not value.operands and value.arguments is None):
+            message, label = "the runs get other data", "it comes in here"
+            if not value.op and value.role != "batch":
+                label = "it was made before the recording began, and is first used here"
+            help = "to compare the runs, give both the same batches in the same order"
+        else:
+            return None
+        theirs = None if counterpart is None else spot(expected, counterpart, "and here")
+        difference = Difference(Kind.VALUE_MISMATCH, message, spot(actual, index, label), theirs)
+        difference.help = help
+        if counterpart is not None and self.has_counterpart:
+            size = how_it_differs(actual.prints[index], expected.prints[counterpart])
+            difference.notes.append(f"this tensor {size}")
+        return difference
+
+    def _has_same_operands(self, index: int, counterpart: int | None) -> bool:
+        own = self._actual.values[index].operands
+        theirs = () if counterpart is None else self._expected.values[counterpart].operands
+        twins = self._twins.twins
+        pairs = zip(own, theirs, strict=False)
+        return len(own) == len(theirs) and all(y in twins.get(x, ()) for x, y in pairs)
+
+    def _other_order(self, root: _Root) -> Difference | None:
+        """A wrong `view` or `transpose` changes no element. It shows at the op that follows."""
+        actual, expected, (index, counterpart, _) = self._actual, self._expected, root
+        if counterpart is None or not self._is_same_op(index, counterpart):
+            return None
+        value, other = actual.values[index], expected.values[counterpart]
+        if value.arguments != other.arguments or index in self._twins.split:
+            return None
+        for own, theirs in zip(value.operands, other.operands, strict=False):
+            if not self._is_rearranged(own, theirs):
+                continue
+            chain, other_chain = _rearrangements(actual, own), _rearrangements(expected, theirs)
+            # Both start from the last tensor that is the same, in the same shape.
+            pairs = (
+                (x, y)
+                for x in range(len(chain))
+                for y in range(len(other_chain))
+                if self._is_identical(chain[x], other_chain[y])
+            )
+            position, other_position = next(pairs, (len(chain) - 1, len(other_chain) - 1))
+            theirs = other_chain[max(other_position - 1, 0)]
+            if not position:
+                return (
+                    self._missing_op(_Root(index, counterpart, theirs)) if other_position else None
+                )
+            own = chain[position - 1]
+            shapes = [
+                list(x.values[y[0]].shape) for x, y in ((actual, chain), (expected, other_chain))
+            ]
+            how = "in another order"
+            if shapes[0] != shapes[1]:
+                how = f"as {shapes[0]}, and the other run as {shapes[1]}"
+            return Difference(
+                Kind.VALUE_MISMATCH,
+                f"{spoken(actual.values[own].op)} arranges the same elements {how}",
+                spot(actual, own, "the order changes here"),
+                spot(expected, theirs, "the other run arranges them here"),
+                [spot(actual, index, f"so {self._result_differs(index, counterpart)}")],
+            )
+        return None
+
+    def _is_identical(self, index: int, other: int) -> bool:
+        twins = self._twins
+        is_same_shape = self._actual.values[index].shape == self._expected.values[other].shape
+        prints = self._actual.prints[index], self._expected.prints[other]
+        return is_same_shape and twins.tolerance.are_same(*prints, twins.errors.get(index, 0.0))
+
+    def _is_rearranged(self, index: int, other: int) -> bool:
+        twins = self._twins
+        prints = self._actual.prints[index], self._expected.prints[other]
+        error = twins.errors.get(index, 0.0)
+        is_same = twins.tolerance.have_same_elements(*prints, error)
+        return is_same and index not in twins.split and not self._is_identical(index, other)
+
+    def _missing_op(self, root: _Root) -> Difference | None:
+        actual, expected, (index, counterpart, missing) = self._actual, self._expected, root
+        if missing is None or counterpart is None:
+            return None
+        op = spoken(expected.values[missing].op)
+        cause = self.where_it_belongs(missing, index, counterpart)
+        label = (
+            f"its result goes on without {op}" if cause != index else f"{op} is missing before this"
+        )
+        difference = Difference(
+            Kind.VALUE_MISMATCH,
+            f"the other run applies {op} here, and this one does not",
+            spot(actual, cause, label),
+            spot(expected, missing, "the other run has this"),
+        )
+        difference.notes.append(f"so {self._result_differs(index, counterpart)}")
+        return difference
+
+    def where_it_belongs(self, missing: int, user: int, other_user: int | None) -> int:
+        """Return the value on whose line an op of the other run is missing.
+
+        That is the one that `user` is computed from, if the other run has both on one line.
+        """
+        expected, twins = self._expected, self._twins.twins
+        if other_user is not None and expected.are_on_one_line(missing, other_user):
+            return user
+        operands = self._actual.values[user].operands
+        for before in expected.values[missing].operands:
+            if expected.are_on_one_line(missing, before):
+                return next((x for x in operands if before in twins.get(x, ())), user)
+        return user
+
+    def _missing_at_the_end(self) -> Difference:
+        """All that this run computes, the other does too. Then the other goes on."""
+        actual, expected, twins = self._actual, self._expected, self._twins.twins
+        last = self._starts[-1]
+        known = set(twins.get(last, ()))
+        following = [x for x in self._other_region if known.intersection(expected.operands(x))]
+        missing = min(following or self._other_region or self._other_starts, default=None)
+        if missing is None or not self._other_region:
+            message, label = "this run takes another value as its loss", "the other run takes this"
+        else:
+            op = spoken(expected.values[missing].op)
+            message, label = (
+                f"the other run goes on with {op}, and this one does not",
+                "it has this",
+            )
+        cause = spot(actual, last, "this run ends with this")
+        if last in actual.step.losses and following:
+            passes = [expected.run.places[each].innermost for each in expected.step.passes]
+            if any(each.start[0] == expected.line(min(following)).start[0] for each in passes):
+                cause = Spot(actual.step.passes[-1], "this run starts from another value")
+        theirs = None if missing is None else spot(expected, missing, label)
+        return Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
+
+    def _other_result(self, root: _Root) -> Difference:
+        actual, expected, (index, counterpart, _) = self._actual, self._expected, root
+        value = actual.values[index]
+        cause = spot(actual, index, "the values part here")
+        if counterpart is None:
+            first = min(self._other_region & expected.activations, default=None)
+            theirs = None if first is None else spot(expected, first, "it first differs here")
+            message = f"{spoken(value.op)} computes a value that the other run does not have"
+            return Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
+        other = expected.values[counterpart]
+        difference = Difference(
+            Kind.VALUE_MISMATCH,
+            self._result_differs(index, counterpart),
+            cause,
+            spot(expected, counterpart, "the other run computes it here"),
+        )
+        if value.op == other.op:
+            if value.arguments != other.arguments and None not in (
+                value.arguments,
+                other.arguments,
+            ):
+                calls = f"{value.op}({value.arguments})", f"{other.op}({other.arguments})"
+                difference.notes.append(f"this run calls {calls[0]}, and the other {calls[1]}")
+            elif not self._has_same_operands(index, counterpart):
+                difference.notes.append("the two calls get other operands")
+        elif value.op.startswith("compiled "):
+            difference.notes.append("compiled code counts as one op, so no line inside it is named")
+        else:
+            difference.notes.append(f"the other run has {spoken(other.op)} in its place")
+            if len(value.operands) < len(other.operands) or not self.has_counterpart:
+                difference.is_uncertain = True
+                note = "the runs use other ops here, so a later op of this part may be the cause"
+                difference.notes.append(note)
+        return difference
+
+    def _result_differs(self, index: int, counterpart: int) -> str:
+        value, other = self._actual.values[index], self._expected.values[counterpart]
+        is_ordered = value.shape == other.shape or self._twins.reordered.isdisjoint(value.operands)
+        prints = self._actual.prints[index], self._expected.prints[counterpart]
+        return f"the result of {spoken(value.op)} {how_it_differs(*prints, is_ordered)}"
+
+
+def _rearrangements(side: Side, index: int) -> list[int]:
+    """Return a value, and then those behind it that have the very same elements."""
+    chain = [index]
+    while len(operands := side.operands(chain[-1])) == 1:
+        own, before = side.prints[chain[-1]], side.prints[operands[0]]
+        is_same_size = own[fingerprint.COUNT] == before[fingerprint.COUNT]
+        if not is_same_size or fingerprint.unordered_distance(
+            own, before
+        ) > 1e-6 * fingerprint.norm(own):
+            break
+        chain.append(operands[0])
+    return chain

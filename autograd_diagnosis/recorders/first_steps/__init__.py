@@ -1,0 +1,1 @@
+"""Records the first steps of a run, for a comparison with another run."""
