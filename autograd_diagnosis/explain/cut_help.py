@@ -1,11 +1,12 @@
 """How to speak of a cut: what it did, and what to do instead."""
 
 import ast
+from collections.abc import Sequence
 
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.recorders.cuts import Cut
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.source.spans import Spans, locate
+from autograd_diagnosis.source.spans import Location, Spans, locate
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.ops import op_named
 
@@ -45,11 +46,21 @@ def describe_cut(spans: Spans, cut: Cut) -> tuple[str, str]:
     if op.aliases and cut.is_of_leaves and not spans.is_direct(cut.site):
         help = "take the weights from `parameters()` or `named_parameters()`, which keep the graph"
         return "this call returns the weights without their graph", help
+    if cut.is_straight_through:
+        help = (
+            "leave this as it is, and add a term that trains them: the distance from the forward "
+            "value to the `.detach()` of the estimator's input"
+        )
+        return "a straight-through estimator passes a gradient only to its input", help
     if op.plain in ("detach", "data", "set_data"):
         shown = ".data" if name.endswith("data") else f"{name}()"
         return f"{shown} cut the graph", "use the tensor itself wherever its gradient is needed"
     if cut.is_freeze:
-        return "the tensor was frozen", "unfreeze it with `requires_grad_(True)` before the forward"
+        help = (
+            "if it is to learn, unfreeze it with `requires_grad_(True)` before the forward pass; "
+            "otherwise call that on the input whose gradient you want"
+        )
+        return "the tensor was frozen", help
     if op.exits:
         help = "keep computing with tensors, and join them with `torch.stack`; log numbers only"
         return f"{name.strip('_')}() turned a tensor into plain numbers", help
@@ -68,16 +79,22 @@ def describe_cut(spans: Spans, cut: Cut) -> tuple[str, str]:
     return f"{op.spoken} is not differentiable", help
 
 
-def switch_around(spans: Spans, site: Site, label: str) -> list[Span]:
-    """Return the `with no_grad():`, or a decorator of that kind, around a call."""
+def blocks_around(spans: Spans, site: Site, names: Sequence[str]) -> list[Location]:
+    """Return each `with` or decorator around a call that has one of `names`, innermost first."""
+    found = []
     for code, offset in spans.user_frames(site):
         location = locate(code, offset)
         for node in reversed(location.enclosing()):
-            switches = [item.context_expr for item in getattr(node, "items", ())]
-            for switch in switches + getattr(node, "decorator_list", []):
-                if any(name in location.text(switch) for name in _SWITCHES):
-                    return [location.of(switch).span(Role.STEP, label)]
-    return []
+            blocks = [item.context_expr for item in getattr(node, "items", ())]
+            for block in blocks + getattr(node, "decorator_list", []):
+                if any(name in location.text(block) for name in names):
+                    found.append(location.of(block))
+    return found
+
+
+def switch_around(spans: Spans, site: Site, label: str) -> list[Span]:
+    """Return the `with no_grad():`, or a decorator of that kind, around a call."""
+    return [each.span(Role.STEP, label) for each in blocks_around(spans, site, _SWITCHES)[:1]]
 
 
 def switch_of(spans: Spans, cut: Cut) -> list[Span]:

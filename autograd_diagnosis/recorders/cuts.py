@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Node, Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call, NodeRun
-from autograd_diagnosis.trace.graph import parents_of
+from autograd_diagnosis.trace.graph import parents_of, record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable, now
@@ -26,6 +26,7 @@ class Cut:
     is_discrete: bool = False  # Its result is a mask or an index.
     is_in_backward: bool = False  # A custom backward returned None.
     is_of_leaves: bool = False  # It was given parameters alone, as `weight.detach()` is.
+    is_straight_through: bool = False  # As in `x + (y - x).detach()` or `x - x.detach()`.
     time: int = 0
     sources: Sequence[NodeRecord] = ()  # The nodes that it last cut off, and their parents.
     leaves: set[LeafRecord] = field(default_factory=set)  # Those whose graph ended here.
@@ -205,6 +206,17 @@ class Cuts(Recorder):
         if marks := self.marks_of(call.operands) | self.marks_of_numbers(call.args, 0):
             for record in call.records:
                 record.check_data[_MARKS] = marks
+            if call.op.plain in ("add", "sub") and len(call.operands) == 2:
+                self._note_straight_through(call.operands)
+
+    def _note_straight_through(self, operands: Sequence[Tensor]) -> None:
+        """Look for a tensor that meets its own detached copy, or a detached difference from it."""
+        constant, tracked = sorted(operands, key=lambda each: each.requires_grad)
+        own = record_of(self.engine, tracked)
+        for cut in (mark.cut for mark in self.marks_of([constant]) if mark.cut.sources):
+            first, *parents = cut.sources
+            is_part = self.state.leaves.find(tracked) in cut.leaves or own in parents
+            cut.is_straight_through |= own is first or (first.site.op == "sub" and is_part)
 
     def _follow(self, call: Call, results: Sequence[Tensor]) -> None:
         """Mark the results that got no node from the call."""
@@ -299,13 +311,16 @@ def leaves_behind(cut: Cut) -> set[LeafRecord]:
     return leaves
 
 
-def likeliest_first(marks: Iterable[Mark]) -> list[Mark]:
-    """Rank cuts as causes. A freeze is deliberate, so any other cut comes before it."""
-    return sorted(marks, key=lambda mark: (*rank(mark), -mark.cut.time))
+def likeliest_first(marks: Iterable[Mark], leaf: LeafRecord | None = None) -> list[Mark]:
+    """Rank cuts as causes, perhaps for the missing gradient of one `leaf`."""
+    return sorted(marks, key=lambda mark: (*rank(mark, leaf), -mark.cut.time))
 
 
-def rank(mark: Mark) -> tuple[bool, bool, bool]:
-    return mark.cut.is_freeze, not mark.is_sure, mark.cut.is_discrete
+def rank(mark: Mark, leaf: LeafRecord | None = None) -> tuple[bool, ...]:
+    """Deliberate cuts come last, and so does one that an earlier cut has kept the leaf from."""
+    cut = mark.cut
+    is_second = leaf is not None and leaf not in cut.leaves
+    return cut.is_freeze, not mark.is_sure, is_second, cut.is_discrete, cut.is_straight_through
 
 
 def is_stop_gradient(cut: Cut) -> bool:

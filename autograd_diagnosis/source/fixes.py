@@ -118,6 +118,14 @@ def write_at(syntax: Syntax, start: Position, end: Position) -> WriteStatement |
     match statement:
         case ast.Assign(targets=[ast.Subscript(value=written) as write], value=value):
             operands = [value]
+        case ast.Assign([ast.Tuple([ast.Subscript(value=written), *_] as targets)], value):
+            # A bare operand is a view, which sees the writes to the targets before its own.
+            base = _base_of(written)[0]
+            if not all(_is_part_of(each, base) for each in targets) or any(
+                _is_part_of(each, base) for each in getattr(value, "elts", [value])
+            ):
+                return None
+            write, operands = next((x for x in targets if x is path[-1]), targets[0]), [value]
         case ast.AugAssign(target=write, value=value):
             written, operands = write, [value]
         case ast.Expr(value=ast.Call(func=ast.Attribute(value=written, attr=method)) as call):

@@ -93,6 +93,11 @@ class Location:
         before = self.syntax.between(self.start, self.syntax.start(node))
         return before + text + self.syntax.between(self.syntax.end(node), self.end)
 
+    def as_statements(self, statements: list[str]) -> str:
+        """Return the text that puts several statements in the place of this one."""
+        before = self.lines[self.start[0] - 1][: self.start[1] - 1]
+        return ("; " if before.strip() else f"\n{before}").join(statements)
+
     def text(self, node: Located) -> str:
         return " ".join(self.syntax.text(node).split()) if self.syntax else ""
 

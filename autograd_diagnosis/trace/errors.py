@@ -35,6 +35,8 @@ class Problem(Enum):
     RECOMPUTATION = auto()
     REENTRANT_CHECKPOINT = auto()
     EVAL_MODE_RNN = auto()
+    NOT_A_SCALAR = auto()
+    GIVEN_GRADIENT_SHAPE = auto()
     # A custom backward or a hook is at fault.
     HOOK_RESULT = auto()
     GRADIENT_COUNT = auto()
@@ -73,6 +75,8 @@ _PATTERNS = {
     Problem.NO_GRAPH: r"does not require grad and does not have a grad_fn",
     Problem.UNUSED_INPUT: r"appears to not have been used in the graph",
     Problem.UNTRACKED_INPUT: r"One of the differentiated Tensors does not require grad",
+    Problem.NOT_A_SCALAR: r"implicitly created only for scalar outputs",
+    Problem.GIVEN_GRADIENT_SHAPE: r"^Mismatch in shape: grad_output",
     Problem.NAN_IN_ANOMALY_MODE: NAN_PHRASE,
     Problem.WRITE_TO_LEAF: r"leaf Variable that requires grad is being used in an in-place",
     Problem.WRITE_TO_BASE: r"its base or another view of its base has been modified",
@@ -88,7 +92,7 @@ _PATTERNS = {
     Problem.REENTRANT_CHECKPOINT: r"checkpoint is incompatible with \.grad|none of output has",
     Problem.EVAL_MODE_RNN: r"RNN backward can only be called in training mode",
     Problem.WRONG_DTYPE: r"Found dtype \w+ but expected|expected scalar type|have the same dtype",
-    Problem.GRADIENT_COUNT: r"^(?!hook).*incorrect number of gradients",
+    Problem.GRADIENT_COUNT: r"^(?!hook).*incorrect number of gradients(.*got (?P<count>\d+))?",
     Problem.HOOK_RESULT: r"(?i)hook|None gradient",
     Problem.GRADIENT_SHAPE: r"returned an invalid gradient",
     Problem.GRADIENT_TYPE: r"expected Variable|returned a gradient different than None",
@@ -99,6 +103,12 @@ _PATTERNS = {
     Problem.NO_DERIVATIVE: r"(?i)not implemented",
     Problem.USED_TUPLE: r"'tuple'",
     Problem.USED_NONE: r"'NoneType'",
+}
+# The variables of the raising function that hold what an error is about, in either engine.
+_VARIABLES = {
+    Problem.NOT_A_LEAF: ["param"],
+    Problem.NOT_A_SCALAR: ["out", "root"],
+    Problem.GIVEN_GRADIENT_SHAPE: ["out", "root", "grad", "given"],
 }
 _BY_TYPE = {
     "MemoryError": Problem.OUT_OF_MEMORY,
@@ -134,15 +144,13 @@ def classify(exception: BaseException) -> EngineError:
     text = error_text(exception)
     for problem, pattern in _PATTERNS.items():
         if found := re.search(pattern, text):
-            error = EngineError(exception, problem, found.groupdict(""))
-            if problem is Problem.NOT_A_LEAF:
-                error.tensors = _local_values(exception, "param")
-            return error
+            tensors = _local_values(exception, _VARIABLES[problem]) if problem in _VARIABLES else []
+            return EngineError(exception, problem, found.groupdict(""), tensors)
     return EngineError(exception, Problem.OTHER)
 
 
-def _local_values(exception: BaseException, name: str) -> list[Any]:
-    """Return the local `name` of the frame that raised, in a list, if it has one."""
+def _local_values(exception: BaseException, names: list[str]) -> list[Any]:
+    """Return those of the locals `names` that the frame which raised has."""
     entries = traceback_entries(exception.__traceback__)
-    names = entries[-1].tb_frame.f_locals if entries else {}
-    return [names[name]] if name in names else []
+    variables = entries[-1].tb_frame.f_locals if entries else {}
+    return [variables[name] for name in names if name in variables]

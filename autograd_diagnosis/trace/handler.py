@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.source.sites import live_frames
+from autograd_diagnosis.source.sites import live_frames, variables_of
 from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError
@@ -179,7 +179,7 @@ class EventHandler:
         names = (
             name
             for frame in self.user_frames()
-            for name, value in list(frame.f_locals.items())
+            for name, value in variables_of(frame).items()
             if value is tensor and name.isidentifier()
         )
         return next(names, "")

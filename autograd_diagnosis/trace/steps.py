@@ -265,10 +265,10 @@ class _Closure:
 
 def _describe(trace: Trace, optimizer: Any, frame: FrameType, scaler: Any) -> OptimizerEvent:
     parameters = [(each, trace.state.leaf(each)) for each in parameters_of(optimizer)]
-    for _, leaf in parameters:
-        leaf.is_in_optimizer = True
     trace.collector.has_optimizer = True
     record = StepRecord(trace.collector.step_count + 1, trace.dispatch.level is Level.OPS)
     optimizers = trace.state.optimizers
     identity = optimizers.find(optimizer) or optimizers.put(optimizer, now())
+    for _, leaf in parameters:
+        leaf.is_in_optimizer, leaf.optimizer = True, identity
     return OptimizerEvent(trace.sites, frame, optimizer, parameters, identity, record, scaler)

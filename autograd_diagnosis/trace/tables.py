@@ -85,6 +85,7 @@ class LeafRecord:
     made: Site | None = None
     made_at = 0
     is_in_optimizer = False
+    optimizer = 0  # The identity of the last optimizer that was given it, or stepped it.
     last_backward_with_gradient = 0  # The serial number of the last pass that gave it a gradient.
     is_cleared = False  # Its gradient was cleared after that pass.
     written_at = 0

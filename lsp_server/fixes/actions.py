@@ -64,10 +64,11 @@ def code_actions(marker: Marker) -> list[types.CodeAction]:
 def fixes(marker: Marker) -> list[Fix]:
     if marker.state is not MarkerState.FOUND:
         return []
+    # The fix for a conflict may rebind a name, so `_repair` first looks for its aliases.
     found = [
         _given_fix(each, marker.cause)
         for each in (marker, *marker.static_markers)
-        if each.finding.fix
+        if each.finding.fix and each.finding.kind is not Kind.INPLACE_CONFLICT
     ]
     repairs = {
         Kind.INPLACE_CONFLICT: _repair,
@@ -129,7 +130,12 @@ def _copy_reads(
     rewrite = copy_reads(syntax, marker.cause.start, marker.cause.end)
     if rewrite is None or calls_in_place_layer(syntax, write.statement):
         return None
-    if _is_saved_by(write.statement, marker) and not may_be_saved_before(syntax, path, write):
+    if marker.finding.fix:  # The run has seen which ops saved the tensor, and its help says so.
+        is_enough = not marker.finding.fix.startswith(f"{write.base} = ")
+    else:
+        is_enough = _is_saved_by(write.statement, marker)
+        is_enough = is_enough and not may_be_saved_before(syntax, path, write)
+    if is_enough:
         return Fix(f"Copy what it reads: `{_short(rewrite.text)}`", rewrite, preferred=True)
     copy = _copy_first(syntax, path, then=rewrite)
     return copy and replace(
@@ -180,6 +186,9 @@ def _written_name(syntax: Syntax, statement: ast.stmt, path: NodePath) -> str | 
     match statement:
         case ast.Assign(targets=[ast.Subscript(value=ast.Name(id=name)) as write]):
             return name if path[-1] in (statement, write) else None
+        case ast.Assign(targets=[ast.Tuple()]):
+            swap = write_at(syntax, syntax.start(path[-1]), syntax.end(path[-1]))
+            return swap.base if swap and swap.base.isidentifier() else None
         case ast.AugAssign(target=ast.Subscript(value=ast.Name(id=name), slice=index) as write):
             # `rows[0] += 1` also writes to a tensor where `rows` is a list, which has no `clone`.
             parts = index.elts if isinstance(index, ast.Tuple) else [index]

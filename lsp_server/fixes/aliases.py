@@ -107,7 +107,9 @@ class Aliases:
         return any(NO_GRAD.search(ast.unparse(context)) for context in contexts)
 
     def _is_read_later(self, name: str) -> bool:
-        return bool(self._names.reads_after(self._path[-1], name))
+        # The value of `x[i] = value` is computed before the write, although it stands after it.
+        is_target = self._path[-1] in getattr(self._statement, "targets", ())
+        return bool(self._names.reads_after(self._statement if is_target else self._path[-1], name))
 
     def _between(self, start: tuple[int, int], end: tuple[int, int]) -> list[_Located]:
         return [node for node in self._nodes if start <= start_of(node) < end]

@@ -13,12 +13,12 @@ class FlipGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, upstream):
-        return -ctx.strength * upstream
+        return -ctx.strength * upstream  # <- cause
 
 
 def domain_logits(encoder, classifier, x):
     features = encoder(x)
-    features = FlipGradient.apply(features, 0.3)  # <- cause
+    features = FlipGradient.apply(features, 0.3)  # <- forward
     return classifier(features)
 
 

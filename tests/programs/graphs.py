@@ -223,8 +223,140 @@ def test_never_had_a_graph():
 
 
 def test_root_is_not_a_scalar():
-    """unrelated:"""
-    (leaf() * 2).backward()
+    """backward-error: needs a scalar, but is given float32[3]"""
+    losses = F.mse_loss(leaf(), torch.zeros(3), reduction="none")  # <- cause
+    losses.backward()
+
+
+def test_scaled_root_is_not_a_scalar():
+    """backward-error: `.mean()`"""
+    losses = leaf().square()  # <- cause
+    torch.amp.GradScaler("cpu").scale(losses).backward()
+
+
+def test_output_of_grad_is_not_a_scalar():
+    """backward-error: needs a scalar"""
+    x = leaf()
+    y = x.sin()  # <- cause
+    torch.autograd.grad(y, x)
+
+
+def test_given_gradient_has_another_shape():
+    """backward-error: the result's own shape, (3,)"""
+    y = leaf() * 2  # <- forward
+    y.backward(torch.ones(2))  # <- cause
+
+
+def test_refused_root_is_expected():
+    """clean:"""
+    with pytest.raises(RuntimeError, match="scalar"):
+        (leaf() * 2).backward()
+
+
+def test_one_of_two_returns_is_short():
+    """backward-error: one gradient for each argument"""
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.factor = factor
+            return x * factor
+
+        @staticmethod
+        def backward(ctx, grad):
+            if ctx.factor != 1:
+                return grad * ctx.factor, None
+            return grad  # <- cause
+
+    Scale.apply(leaf(), 1).sum().backward()  # <- forward
+
+
+def test_first_of_two_cuts_in_the_loss():
+    """broken-graph:"""
+    a, b, c = leaf(), leaf(), leaf()
+    first = (a * 2).detach()  # <- cause
+    second = (first * b).detach()
+    (first * b + second * c).sum().backward()
+    assert a.grad is not None
+
+
+class Cached(nn.Linear):
+    table = None
+
+    def __init__(self):
+        super().__init__(3, 3)
+        self.tables = {}
+        self.register_buffer("mean", torch.zeros(3))
+
+
+def test_cache_between_two_lines():
+    """freed-graph: `table` is carried into the next step"""
+
+    class Net(Cached):
+        def forward(self, x):
+            if self.table is None:
+                table = self.weight.exp()
+                self.table = table  # <- cause
+            return x @ self.table
+
+    net = Net()
+    net(torch.ones(3)).sum().backward()
+    net(torch.zeros(3)).sum().backward()
+
+
+def test_cache_in_a_dict():
+    """freed-graph: `tables` is carried into the next step"""
+
+    class Net(Cached):
+        def forward(self, x):
+            if len(x) not in self.tables:
+                table = self.weight.exp()
+                self.tables[len(x)] = table  # <- cause
+            return x @ self.tables[len(x)]
+
+    net = Net()
+    net(torch.ones(3)).sum().backward()
+    net(torch.zeros(3)).sum().backward()
+
+
+def test_state_in_a_buffer():
+    """freed-graph: write `self.mean = mean.detach()`"""
+
+    class Net(Cached):
+        def forward(self, x):
+            mean = torch.tanh(self.mean + self.bias)
+            self.mean = mean  # <- cause
+            return x - mean
+
+    net = Net()
+    net(torch.ones(3)).sum().backward()
+    net(torch.zeros(3)).sum().backward()
+
+
+def test_buffer_that_is_written():
+    """freed-graph: `mean` is carried into the next step"""
+
+    class Net(Cached):
+        def forward(self, x):
+            self.mean.add_(self.bias.exp())  # <- cause
+            return x - self.mean
+
+    net = Net()
+    for _ in range(2):
+        net(torch.ones(3)).sum().backward()
+
+
+def test_stored_term_gets_a_second_pass():
+    """freed-graph: add the losses"""
+
+    class Net(Cached):
+        def forward(self, x):
+            self.table = self.weight.exp()
+            return x @ self.table
+
+    net = Net()
+    net(torch.ones(3)).sum().backward()  # <- cause
+    net.table.mean().backward()
 
 
 def test_hook_raises():

@@ -1,5 +1,6 @@
 """`backward-error`: a backward function or a hook raised, or returned the wrong thing."""
 
+import ast
 import functools
 import inspect
 from types import CodeType
@@ -11,6 +12,7 @@ from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
@@ -158,8 +160,11 @@ class BackwardError(Check):
         help = _HELP_FOR_NODE.get(error.problem, "")
         notes = [f"it ran {when_called(self.spans, run.backward.site)}"]
         others = self._forward_spans(forward, "")
-        op = op_named(forward.op)
-        if error.problem is Problem.NO_DERIVATIVE:
+        op, location, uncertain = op_named(forward.op), None, False
+        if error.problem is Problem.GRADIENT_COUNT and (returns := self._returns(run, error)):
+            location, uncertain, label = returns[0], len(returns) > 1, "they are returned here"
+            others = self._forward_spans(forward, "the forward call")
+        elif error.problem is Problem.NO_DERIVATIVE:
             order = "second " if run.record and run.record.parent else ""
             message = f"{op.spoken} has no {order}derivative: {error.summary}"
             help = _WORKAROUNDS.get(op.plain) or (
@@ -177,8 +182,29 @@ class BackwardError(Check):
             if origin := self._typed_at.find(odd) or (record and record.forward_site):
                 others.append(self.spans.span(origin, Role.STEP, f"{dtype_of(odd)} from here"))
         return self.diagnose(
-            Kind.BACKWARD_ERROR, message, forward, label, help=help, notes=notes, others=others
+            Kind.BACKWARD_ERROR,
+            message,
+            forward,
+            label,
+            location=location,
+            help=help,
+            notes=notes,
+            others=others,
+            uncertain=uncertain,
         )
+
+    def _returns(self, run: NodeRun, error: EngineError) -> list[Location]:
+        """Return the `return` statements of a user's backward that may have given that count."""
+        code = _code_of(getattr(getattr(run.node, "_forward_cls", None), "backward", None))
+        if code is None or not self.spans.is_user_code(code.co_filename):
+            return []
+        start = locate(code, -1)
+        nodes = ast.walk(start.scope) if start.scope is not None else ()
+        found = [(node, start.of(node)) for node in nodes if isinstance(node, ast.Return)]
+        own = [(node.value, each) for node, each in found if each.scope is start.scope]
+        count = int(error.details.get("count") or 0)
+        fitting = [x for value, x in own if len(getattr(value, "elts", [value])) == count]
+        return fitting or [each for _, each in own]
 
     def _mismatched(self, run: NodeRun) -> tuple[Tensor, Tensor] | None:
         """Return a saved tensor that needs a gradient, and one of another dtype."""

@@ -1,16 +1,18 @@
 """`freed-graph`: backward reaches a node that an earlier backward freed."""
 
 import ast
+import inspect
 from typing import NamedTuple
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import in_backward, when_called
+from autograd_diagnosis.explain.variables import statements_that_keep, tensors_of_program
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.names import variables_in
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.source.spans import locate
+from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError, Problem
@@ -31,6 +33,8 @@ class StoredAttribute(NamedTuple):
     attribute: str
     is_repeated: bool  # The line ran more than once in one forward pass.
     is_tuple: bool
+    owner: type  # The module's class.
+    location: Location | None = None  # The statement, where only the source shows it.
 
 
 class CarriedTensor(NamedTuple):
@@ -40,6 +44,7 @@ class CarriedTensor(NamedTuple):
     record: NodeRecord
     is_state: bool  # Each step computes its new value from the old, as an RNN does.
     site: Site  # The call that made it.
+    stored: StoredAttribute | None
 
 
 class FreedGraph(Check):
@@ -54,12 +59,15 @@ class FreedGraph(Check):
     def attribute_set(self, assignment: Assignment) -> None:
         tensors = tensors_in([assignment.value], self.engine.tensor_type, depth=2)
         records = [record for each in tensors if (record := record_of(self.engine, each))]
-        if records:
+        known: StoredAttribute | None = (
+            records[0].check_data.get(StoredAttribute) if records else None
+        )
+        # PyTorch reports a buffer's assignment twice.
+        if records and not (known and known.attribute == assignment.attribute):
             key, period = (id(assignment.module), assignment.attribute), self.state.period.began_at
             is_tuple = not isinstance(assignment.value, self.engine.tensor_type)
-            stored = StoredAttribute(
-                assignment.site, key[1], self._stored_in.get(key) == period, is_tuple
-            )
+            is_repeated, owner = self._stored_in.get(key) == period, type(assignment.module)
+            stored = StoredAttribute(assignment.site, key[1], is_repeated, is_tuple, owner)
             self._stored_in = {k: v for k, v in self._stored_in.items() if v == period}
             self._stored_in[key] = period
             for record in records:
@@ -85,28 +93,51 @@ class FreedGraph(Check):
         self, backward: Backward, failed: Node, freed: NodeRecord, earlier: Site
     ) -> CarriedTensor | None:
         """Find the old node that the new forward pass has built on, if this is a new step."""
-        if earlier.op == "grad" or self.spans.place(earlier) != self.spans.place(backward.site):
-            return None
         new, old, leaves = self._split_graph(backward, freed.ran_in)
         boundary = next((node for node in old if failed in nodes_behind([node])), None)
         record = None if boundary is None else self.engine.record(boundary)
         if record is None or not new:
             return None
-        is_state = any(self._is_same_call(each, record) for each in new)
+        stored = record.check_data.get(StoredAttribute) or self._kept_by_a_module(record)
+        is_same_line = self.spans.place(earlier) == self.spans.place(backward.site)
+        is_cache = stored is not None and self._has_run_again(stored, new, backward)
+        if not (is_cache or (is_same_line and earlier.op != "grad")):
+            return None
+        is_state = any(self._is_same_call(each, record) for each in new) or (
+            stored is not None and any(_is_stored_alike(each, stored) for each in new)
+        )
         has_stepped = record.period.step < self.state.period.step
         # Passes that each index one shared result, or have their own weights, are one step.
         only_picks = all(op_named(each.site.op).views or each.site.op == "sum" for each in new)
         has_own_leaves = any(
             self.state.leaf(leaf).last_backward_with_gradient < freed.ran_in for leaf in leaves
         )
-        if (
-            is_state
-            or has_stepped
-            or StoredAttribute in record.check_data
-            or not (only_picks or has_own_leaves)
-        ):
-            return CarriedTensor(boundary, record, is_state, self._own_call(record, new, is_state))
+        if is_state or has_stepped or stored or not (only_picks or has_own_leaves):
+            site = self._own_call(record, new, is_state)
+            return CarriedTensor(boundary, record, is_state, site, stored)
         return None
+
+    def _kept_by_a_module(self, record: NodeRecord) -> StoredAttribute | None:
+        """Find a module's container or buffer that has got the tensor with no event to show it."""
+        frames, site = self.user_frames(), record.forward_site
+        for tensor, holder in tensors_of_program(frames, self.engine.tensor_type):
+            owner, own = holder.owner, record_of(self.engine, tensor)
+            if own and own.site.key == record.site.key and owner and hasattr(owner, "forward"):
+                found = (
+                    statements_that_keep(self.spans, frames, holder, site) if holder.depth else []
+                )
+                location = found[0] if len(found) == 1 else None
+                return StoredAttribute(site, holder.name, True, False, owner, location)
+        return None
+
+    def _has_run_again(
+        self, stored: StoredAttribute, new: list[NodeRecord], backward: Backward
+    ) -> bool:
+        """Say whether the module's `forward`, or the function that stored, was called anew."""
+        codes = {code for code, _ in self.spans.user_frames(stored.site)}
+        codes -= {code for code, _ in backward.site.frames()}
+        forward = getattr(inspect.unwrap(getattr(stored.owner, "forward", len)), "__code__", None)
+        return any(code in codes or code is forward for x in new for code, _ in x.site.frames())
 
     def _is_same_call(self, first: NodeRecord, second: NodeRecord) -> bool:
         """One call of the user's may make its results with different ops, as an LSTM does."""
@@ -151,14 +182,16 @@ class FreedGraph(Check):
         self, backward: Backward, carried: CarriedTensor, earlier: Site, notes: list[str]
     ) -> Diagnosis:
         spans, made = self.spans, carried.record.forward_site
-        stored: StoredAttribute | None = carried.record.check_data.get(StoredAttribute)
+        stored = carried.stored
         site = carried.site if stored is None else stored.site
         location = spans.locate(site)
         if stored is not None and location.statement is not None:
-            location = location.of(location.statement)
+            location = stored.location or location.of(location.statement)
         what = f"`{stored.attribute}`" if stored else f"the result of {op_named(made.op).spoken}"
-        others = [spans.span(earlier, Role.STEP, "an earlier run of this line freed its graph")]
-        if spans.place(made) != spans.place(site):
+        is_same_line = spans.place(earlier) == spans.place(backward.site)
+        who = "an earlier run of this line" if is_same_line else "this"
+        others = [spans.span(earlier, Role.STEP, f"{who} freed its graph")]
+        if spans.locate(made).statement is not location.statement:
             others.insert(0, spans.span(made, Role.FORWARD, "made here"))
         elif stored is None:
             others.insert(0, spans.span(made, Role.FORWARD, ""))
@@ -258,3 +291,8 @@ class FreedGraph(Check):
             notes=notes,
             others=[spans.span(forward, Role.FORWARD, "both passes go through this op")],
         )
+
+
+def _is_stored_alike(record: NodeRecord, stored: StoredAttribute) -> bool:
+    other: StoredAttribute | None = record.check_data.get(StoredAttribute)
+    return other is not None and (other.owner, other.attribute) == (stored.owner, stored.attribute)

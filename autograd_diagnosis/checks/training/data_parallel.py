@@ -100,7 +100,9 @@ class DataParallel(Check):
         spans, leaf = self.spans, missed[0]
         use, location, others = replica.uses[leaf], None, []
         reached = [mark for mark, at in self._cuts.reached.items() if at >= self._last_pass]
-        marks = likeliest_first(m for m in reached if m.is_sure and leaf in leaves_behind(m.cut))
+        marks = likeliest_first(
+            (m for m in reached if m.is_sure and leaf in leaves_behind(m.cut)), leaf
+        )
         if marks:
             site, label, others = (
                 marks[0].cut.site,

@@ -2,15 +2,18 @@
 
 import ast
 import functools
-import inspect
 from collections import Counter
 from dataclasses import dataclass
 
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.explain.variables import Holder, tensors_of_program
+from autograd_diagnosis.explain.variables import (
+    KEEPING,
+    Holder,
+    statements_that_keep,
+    tensors_of_program,
+)
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.names import last_name
-from autograd_diagnosis.source.search import statements_in
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.source.syntax import as_operand
@@ -22,7 +25,7 @@ from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 
 MIN_KEPT_STEPS = 4  # A loop's variables normally keep the last two or three graphs alive.
-_KEEPING = {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "put"}
+MAX_SPREAD = 10  # An episode may be this many times as long as the longest before it.
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Keeper:
     is_scalar: bool
     is_uncertain: bool = False
     is_tensor: bool = True  # What is kept is the tensor itself, and not a dict that holds it.
+    is_state: bool = False  # It is no total or log of losses, so it may belong to an episode.
 
 
 class GraphGrowth(EvidenceCheck):
@@ -53,6 +57,7 @@ class GraphGrowth(EvidenceCheck):
         self._longest_gap = 1
         self._cause: Keeper | None = None
         self._next_search = 0
+        self._longest_episode = 0  # The most graphs that were released together.
 
     def backward_started(self, backward: Backward) -> None:
         # With gradient accumulation a step has several passes. Count only the first.
@@ -74,13 +79,17 @@ class GraphGrowth(EvidenceCheck):
             self._flat_steps += 1
             if self._flat_steps > 2 * self._longest_gap + 2:
                 self.weigh(None, {})
+        elif self._alive < MIN_KEPT_STEPS and alive - self._alive > 1:
+            self._longest_episode = max(self._longest_episode, alive)
+            if self._cause is not None and self._cause.is_state:
+                self.refute(None)
 
     def _explain(self, step: OptimizerEvent, count: int) -> Diagnosis | None:
         if self._cause is None and self._alive >= max(MIN_KEPT_STEPS, self._next_search):
             self._next_search = 2 * self._alive
             self._cause = self._find_cause()
         cause = self._cause
-        if cause is None:
+        if cause is None or (cause.is_state and self._alive <= MAX_SPREAD * self._longest_episode):
             return None
         self._most_alive = max(self._alive, self._most_alive)
         fix = _detached(cause)
@@ -118,7 +127,8 @@ class GraphGrowth(EvidenceCheck):
             tensor = by_step[max(by_step)]
             if (site := self._chaining_op(tensor)) is not None:
                 location = self.spans.locate(site)
-                return Keeper(site, location, holder.name, True, tensor.numel() == 1)
+                is_scalar = tensor.numel() == 1
+                return Keeper(site, location, holder.name, True, is_scalar, is_state=not is_scalar)
         return None
 
     def _chaining_op(self, tensor: Tensor) -> Site | None:
@@ -137,35 +147,14 @@ class GraphGrowth(EvidenceCheck):
         record = record_of(self.engine, tensor)
         assert record is not None
         site = record.forward_site
-        files = [code.co_filename for code, _ in self.spans.user_frames(site)]
-        if holder.owner is not None:
-            files.append(getattr(inspect.getmodule(holder.owner), "__file__", None) or "")
-        files = [file for file in files if file and self.spans.is_user_code(file)]
-        keeps = functools.partial(_keeps, holder.name)
-        found = statements_in(self.user_frames(), files, holder.name, keeps, holder.owner)
+        found = statements_that_keep(self.spans, self.user_frames(), holder, site)
         location = found[0] if found else self.spans.locate(site)
         is_scalar, is_tensor = tensor.numel() == 1, holder.depth == 1
-        return Keeper(site, location, holder.name, False, is_scalar, len(found) != 1, is_tensor)
-
-
-def _keeps(name: str, statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Expr(ast.Call(func=ast.Attribute(value=container, attr=method), args=args)):
-            is_kept = method in _KEEPING and not any(map(_has_no_graph, args[-1:]))
-        case ast.Assign(targets=[ast.Subscript(value=container)], value=value):
-            is_kept = not _has_no_graph(value)
-        case ast.AugAssign(target=container, value=value):
-            is_kept = not _has_no_graph(value)
-        case _:
-            return False
-    return is_kept and name in map(last_name, ast.walk(container))
-
-
-def _has_no_graph(value: ast.expr) -> bool:
-    match value:
-        case ast.Call(func=ast.Attribute(attr="item" | "detach") | ast.Name(id="float")):
-            return True
-    return isinstance(value, ast.Constant) or ast.unparse(value) == "[]"
+        records = filter(None, map(self.engine.record, nodes_behind([self.engine.grad_fn(tensor)])))
+        is_state = not any(each.ran_in for each in records)
+        return Keeper(
+            site, location, holder.name, False, is_scalar, len(found) != 1, is_tensor, is_state
+        )
 
 
 def _detached(cause: Keeper) -> str:
@@ -192,6 +181,6 @@ def _is_used_as_a_tensor(location: Location, name: str) -> bool:
         for mention in names.with_word(name)
         for node in names.path_to(mention)
         if isinstance(node, ast.Call | ast.ListComp | ast.GeneratorExp)
-        if last_name(getattr(node, "func", node)) not in _KEEPING
+        if last_name(getattr(node, "func", node)) not in KEEPING
         for part in ast.walk(node)
     )

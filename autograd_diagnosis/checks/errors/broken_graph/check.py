@@ -1,6 +1,7 @@
 """Finds the op that cut the graph, after an autograd error or a `.grad` that is None."""
 
 import ast
+from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.explain.nodes import in_backward, when_called
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.recorders.cuts import Cuts, Mark, leaves_behind, likeliest_first, rank
+from autograd_diagnosis.recorders.cuts import Cut, Cuts, Mark, leaves_behind, likeliest_first, rank
 from autograd_diagnosis.source.flow import is_only_looked_at
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.search import loaded_files, statements_in
@@ -18,13 +19,14 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.errors import EngineError, Problem
-from autograd_diagnosis.trace.events import Backward, Call, Failure
+from autograd_diagnosis.trace.events import Backward, Call, Failure, OptimizerEvent
 from autograd_diagnosis.trace.graph import nodes_behind, record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
 
 MAX_OTHER_CUTS = 3
+MAX_OPTIMIZERS = 16
 NO_CUT_SEEN = (
     "a loss had no graph, and no cut was seen: nothing in it needs a gradient, "
     "or its weights were frozen before detection began"
@@ -59,6 +61,7 @@ class BrokenGraph(Check):
         self._cuts = context.check(Cuts)
         self._fresh: WeakTable[NewTensor] = WeakTable()
         self._missing: dict[tuple[int, ...], MissingGradient] = {}
+        self._last_stepped: deque[int] = deque(maxlen=MAX_OPTIMIZERS)
 
     def after_op(self, call: Call) -> None:
         if call.name == "grad":
@@ -72,6 +75,9 @@ class BrokenGraph(Check):
                 sources = list(map(self._fresh.find, call.operands))
                 if all(each and each.is_constant for each in sources) and sources[0]:
                     self._fresh.put(result, sources[0])
+
+    def after_step(self, step: OptimizerEvent) -> None:
+        self._last_stepped.append(step.identity)
 
     def op_failed(self, call: Call, error: EngineError) -> None:
         if error.problem is Problem.NEEDS_GRADIENT:
@@ -123,7 +129,7 @@ class BrokenGraph(Check):
             and missing.leaf in leaves_behind(mark.cut)
         ]
         who = f"`{missing.name}`" if missing.name else "a leaf"
-        return self._blame(marks, f"so {who} got no gradient", note)
+        return self._blame(marks, f"so {who} got no gradient", note, missing.leaf)
 
     def _explain_non_leaf(
         self, made: Site | None, outcome: str, notes: list[str]
@@ -164,10 +170,37 @@ class BrokenGraph(Check):
             )
         if (diagnosis := self._blame_switch(marks, note)) is not None:
             return diagnosis
+        if marks and all(self._is_frozen_on_purpose(mark.cut) for mark in marks):
+            return self._explain_frozen(backward, marks)
         diagnosis = self._blame(marks or self._cuts.exited_before, "so the loss has no graph", note)
         if diagnosis is None:
             self.collector.remarks[NO_CUT_SEEN] = None
         return diagnosis
+
+    def _is_frozen_on_purpose(self, cut: Cut) -> bool:
+        """So it is if other weights train, while these are in no optimizer or never took part."""
+        return (
+            cut.is_freeze
+            and self.collector.has_optimizer
+            and all(
+                not leaf.is_in_optimizer
+                or (leaf.optimizer in self._last_stepped and not leaf.last_backward_with_gradient)
+                for leaf in cut.leaves
+            )
+        )
+
+    def _explain_frozen(self, backward: Backward, marks: Iterable[Mark]) -> Diagnosis:
+        freeze = likeliest_first(marks)[0].cut.site
+        return self.diagnose(
+            Kind.BROKEN_GRAPH,
+            "only frozen weights took part in this loss, so it has no graph",
+            backward.site,
+            "nothing here can learn",
+            help="if that can happen, run the backward pass and the step only "
+            "`if loss.requires_grad`; otherwise compute the loss from the tensors that are to "
+            "learn, and give those `requires_grad=True`",
+            others=[self.spans.span(freeze, Role.STEP, "they are frozen here")],
+        )
 
     def _blame_switch(self, marks: Iterable[Mark], note: str) -> Diagnosis | None:
         """Outside a `with`, `set_grad_enabled(False)` lasts until it is switched back."""
@@ -244,15 +277,17 @@ class BrokenGraph(Check):
         leaf, fresh = self.state.leaves.find(tensor), self._fresh.find(tensor)
         return (leaf and leaf.made) or (fresh and fresh.site) or None
 
-    def _blame(self, marks: Iterable[Mark], outcome: str, note: str) -> Diagnosis | None:
+    def _blame(
+        self, marks: Iterable[Mark], outcome: str, note: str, leaf: LeafRecord | None = None
+    ) -> Diagnosis | None:
         spans = self.spans
-        ranked = likeliest_first(mark for mark in marks if not self._is_logging(mark))
+        ranked = likeliest_first((mark for mark in marks if not self._is_logging(mark)), leaf)
         if not ranked:
             return None
         first = ranked[0]
         other_cuts: dict[str, Span] = {}
         for mark in ranked[1:]:
-            if rank(mark) == rank(first):
+            if rank(mark, leaf) == rank(first, leaf):
                 place = spans.place(mark.cut.site)
                 other_cuts.setdefault(place, spans.span(mark.cut.site, Role.STEP, "and here"))
         other_cuts.pop(spans.place(first.cut.site), None)

@@ -106,6 +106,6 @@ class Overwrite(Check):
             )
         writes = writes or [Write(backward.site, noticed=False, seen=False)]
         diagnosis = explain_overwrite(
-            self, kind, saved, writes, forward, backward.site, notes, version
+            self, kind, saved, writes, forward, backward.site, notes, version, backward.roots
         )
         return in_backward(self, diagnosis, backward, run, forward)

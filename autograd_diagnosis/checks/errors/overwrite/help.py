@@ -1,10 +1,11 @@
 """The wording for an in-place write: what it overwrote, and what to do instead."""
 
 import ast
+from collections.abc import Sequence
 
-from autograd_diagnosis.source.fixes import copy_reads, out_of_place
+from autograd_diagnosis.source.fixes import copy_reads, out_of_place, write_at
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.source.spans import Spans
+from autograd_diagnosis.source.spans import Location, Spans
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.ops import Writes, op_named
 
@@ -49,13 +50,42 @@ def target_text(spans: Spans, site: Site) -> str:
     return text if len(text) <= 40 else ""
 
 
+def help_for_step(spans: Spans, forward: Site, backward: Site, has_other_optimizer: bool) -> str:
+    """A pass for another optimizer, as in a GAN, must not add to the gradients of this step."""
+    again = f"run the forward pass at {spans.place(forward)} again after the step"
+    if has_other_optimizer:
+        return (
+            f"step after the backward at {spans.place(backward)}, and give that call the other "
+            f"optimizer's weights as `inputs=`, unless its loss is to train these too; or {again}"
+        )
+    retaining = "`retain_graph=True` does not keep the old weights"
+    return f"step after both backward calls, or {again}; {retaining}"
+
+
+def copying_rewrite(
+    spans: Spans, write: Site, savers: Sequence[Site]
+) -> tuple[Location, list[str]] | None:
+    """Return a statement that reads what it writes, with the lines to put in its place.
+
+    They read copies, and also write to one if an earlier statement has saved the tensor too.
+    """
+    location = spans.locate(write)
+    if location.syntax is None or location.statement is None or not spans.is_direct(write):
+        return None
+    place = location.syntax, location.start, location.end
+    statement, rewrite = write_at(*place), copy_reads(*place)
+    if statement is None or rewrite is None or out_of_place(*place):
+        return None
+    lines = [rewrite.text]
+    if not all(_is_same_statement(spans, write, each) for each in savers):
+        if not statement.base.isidentifier():
+            return None
+        lines.insert(0, f"{statement.base} = {statement.base}.clone()")
+    return location.of(location.statement), lines
+
+
 def help_for_write(spans: Spans, site: Site, forward: Site, backward: Site) -> str:
     op, actor = op_named(site.op), actor_at(site)
-    if actor is Actor.OPTIMIZER:
-        return (
-            f"step after both backward calls, or run the forward pass at {spans.place(forward)} "
-            "again after the step; `retain_graph=True` does not keep the old weights"
-        )
     if site.op == "backward":
         return (
             f"use `.grad.clone()` in the op at {spans.place(forward)}, or set `.grad` to None first"
@@ -70,7 +100,7 @@ def help_for_write(spans: Spans, site: Site, forward: Site, backward: Site) -> s
         return "`max_norm` renormalizes the weight in place: use `weight.clone()` in the earlier op"
     if actor is Actor.BACKWARD and not _is_same_statement(spans, site, forward):
         return "a backward must leave its saved tensors as they are: use the out-of-place op"
-    if rewritten := rewritten_write(spans, site, _is_same_statement(spans, site, forward)):
+    if rewritten := rewritten_write(spans, site):
         return rewritten
     target = target_text(spans, site)
     if target and not target.endswith((".data", "]")):
@@ -81,7 +111,7 @@ def help_for_write(spans: Spans, site: Site, forward: Site, backward: Site) -> s
     )
 
 
-def rewritten_write(spans: Spans, site: Site, reads_its_target: bool = False) -> str:
+def rewritten_write(spans: Spans, site: Site) -> str:
     """Return help that gives the write's out-of-place form, or "" if it has none."""
     if not spans.is_direct(site) and op_named(site.op).writes is None:
         path, _, layer = site.module.rpartition(": ")
@@ -89,9 +119,7 @@ def rewritten_write(spans: Spans, site: Site, reads_its_target: bool = False) ->
     location = spans.locate(site)
     if location.syntax is None:
         return ""
-    place = location.syntax, location.start, location.end
-    # If the statement reads what it writes, cloning the tensor beforehand does not help.
-    rewrite = out_of_place(*place) or (copy_reads(*place) if reads_its_target else None)
+    rewrite = out_of_place(location.syntax, location.start, location.end)
     if rewrite is not None:
         return f"write `{' '.join(rewrite.text.split())}`"
     if any(keyword.arg == "out" for keyword in getattr(location.expression, "keywords", ())):
