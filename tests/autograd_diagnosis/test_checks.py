@@ -15,7 +15,7 @@ from autograd_diagnosis.checks.errors.overwrite.check import Overwrite
 from autograd_diagnosis.checks.errors.refused_write import RefusedWrite
 from autograd_diagnosis.checks.training.failed_freeze import FailedFreeze
 from autograd_diagnosis.checks.training.graph_growth import GraphGrowth
-from autograd_diagnosis.checks.training.loss_broadcast import LossBroadcast
+from autograd_diagnosis.checks.training.loss_broadcast.check import LossBroadcast
 from autograd_diagnosis.checks.training.lost_gradient import LostGradient
 from autograd_diagnosis.checks.training.lost_update import LostUpdate
 from autograd_diagnosis.checks.training.no_gradient.terms import TermsWithoutGraph
@@ -126,7 +126,8 @@ def test_backward_error(w):
     y = feed.apply(Doubled, w, 4)
     with pytest.raises(RuntimeError) as caught:
         feed.backward(y.sum())
-    assert feed.end(caught.value) == [("backward-error", "y = feed.apply(Doubled, w, 4)")]
+    returned = "return (grad * 3, None, None, grad)[: ctx.gradients]"
+    assert feed.end(caught.value) == [("backward-error", returned)]
 
 
 @pytest.mark.parametrize("gradcheck", [False, True])
@@ -206,7 +207,7 @@ def test_terms_without_graph(w):
 
 
 def test_loss_broadcast(w):
-    feed, column = Feed(LossBroadcast), torch.ones(3, 1)
+    feed, column = Feed(LossBroadcast), torch.arange(3.0).view(3, 1)
 
     def loss():
         return feed.op("mean", feed.op("l1_loss", w, column, None, None, "none"))

@@ -77,10 +77,41 @@ def test_an_accidental_column_gets_a_warning(torch, column):
 def test_an_all_pairs_loss_gets_none(torch, column, has_graph):
     def loss_of(model, x, y):
         scores = model(x).squeeze(1)
-        pairs = column(scores) - y if has_graph else column(y) - scores
-        return pairs.square().mean()
+        if has_graph:
+            return (column(scores) - y).square().mean()
+        return -(-(column(y) - scores).square()).exp().mean()  # A kernel.
 
     assert kinds_found(torch, loss_of) == []
+
+
+@pytest.mark.parametrize("column", ADDED_DIMENSIONS.values(), ids=ADDED_DIMENSIONS)
+def test_a_plain_distance_to_a_column_of_targets_gets_a_warning(torch, column):
+    """Over all pairs, it teaches every prediction the targets' average."""
+    found = kinds_found(torch, lambda model, x, y: (column(y) - model(x)[:, 0]).square().mean())
+    assert found == ["loss-broadcast"]
+
+
+def test_a_distance_with_a_second_term_or_a_weight_gets_none(torch):
+    def energy(model, x, y):
+        draws = model(x)
+        return (y[:, None] - draws[:, 0]).abs().mean() - (draws - draws.T).abs().mean() / 2
+
+    def expectiles(model, x, y):
+        return ((y[:, None] - model(x)[:, 0]).square() * torch.linspace(0, 1, 8)).mean()
+
+    assert kinds_found(torch, energy) == kinds_found(torch, expectiles) == []
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_equal_targets_make_a_mean_what_it_would_have_been(torch):
+    ones, mse = torch.ones(8), torch.nn.functional.mse_loss
+    assert kinds_found(torch, lambda model, x, y: mse(model(x), ones)) == []
+    assert kinds_found(torch, lambda model, x, y: (model(x).square() * ones).mean()) == []
+    for loss_of in (
+        lambda model, x, y: mse(model(x), ones, reduction="sum"),
+        lambda model, x, y: (model(x) * ones - y).square().mean(),
+    ):
+        assert kinds_found(torch, loss_of) == ["loss-broadcast"]
 
 
 @pytest.mark.filterwarnings("ignore:Using a target size")
