@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from autograd_diagnosis.history.record import OutsiderRecord
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
@@ -22,6 +23,7 @@ from autograd_diagnosis.trace.tables import WeakTable, now
 
 MAX_NODES = 8  # So many may lie between a parameter and the tensor that a module stores for it.
 MAX_NESTING = 3
+_CONTAINERS = (list, tuple, set, dict)
 
 
 @dataclass
@@ -65,6 +67,7 @@ class Accidents(Recorder):
         self._late: WeakTable[Late] = WeakTable()
         self._unfrozen: WeakTable[Late] = WeakTable()
         self._frozen_at: WeakTable[int] = WeakTable()
+        self._found: WeakTable[Accident | None] = WeakTable()  # By the weight.
         self._built: Late | None = None  # The last time that any optimizer got parameters.
 
     def parameters_held(self, event: OptimizerEvent) -> None:
@@ -97,7 +100,18 @@ class Accidents(Recorder):
             sites = self._plain.put(module, {}) if sites is None else sites
             sites[name] = assignment.site
 
-    def find(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
+    def find(self, outsider: OutsiderRecord, step: OptimizerEvent) -> Accident | None:
+        """The search runs once for a leaf. An input has only one step, and so is never searched."""
+        is_due = outsider.is_parameter or outsider.steps_with_gradient > 1
+        if is_due and outsider.got_gradient and id(outsider.tensor) not in self._found:
+            self._found.put(outsider.tensor, self._search(outsider.tensor, step))
+        return None if outsider.is_updated_by_hand else self._found.find(outsider.tensor)
+
+    def explains(self, step: OptimizerEvent) -> bool:
+        """Say whether an accident keeps some weight from the optimizer of `step`."""
+        return any(self.find(each, step) for each in step.record.outsiders)
+
+    def _search(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
         if self._is_borrowed(tensor):
             return None
         return (
@@ -145,7 +159,7 @@ class Accidents(Recorder):
             leaves = [value] if not nodes else map(self.engine.leaf, nodes)
             if len(nodes) <= MAX_NODES:
                 yield from ((path, leaf, leaf) for leaf in leaves if leaf is not None)
-        elif isinstance(value, list | tuple | set | dict) and depth < MAX_NESTING:
+        elif isinstance(value, _CONTAINERS) and depth < MAX_NESTING:
             for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
                 yield from self._weights_in(item, f"{path}[{key!r}]", depth + 1)
 
@@ -174,13 +188,14 @@ class Accidents(Recorder):
         fix = ""
         if not isinstance(value, self.engine.tensor_type):
             label = f"a plain {type(value).__name__} hides them from parameters()"
-            items = list(value.values() if isinstance(value, dict) else value)
-            kind = "Module" if all(map(self._extras.is_module, items)) else "Parameter"
-            container = f"{kind}{'Dict' if isinstance(value, dict) else 'List'}"
+            container, inner = self._container_for(value)
             help = f"keep them in an `nn.{container}`"
-            is_flat = kind == "Module" or all(map(self._extras.is_parameter, items))
+            if inner:
+                help += f", and make each container inside it an `nn.{'` or an `nn.'.join(inner)}`"
+            items = value.values() if isinstance(value, dict) else value
+            fits = self._extras.is_module if "Module" in container else self._extras.is_parameter
             has_names = not isinstance(value, dict) or all(isinstance(key, str) for key in value)
-            if given is not None and is_flat and has_names and (nn := _name_of_nn(location)):
+            if given and has_names and all(map(fits, items)) and (nn := _name_of_nn(location)):
                 fix = f"{nn}.{container}({_contents(location, given)})"
         elif value is tensor:
             label = "a plain tensor is not among parameters()"
@@ -194,6 +209,15 @@ class Accidents(Recorder):
                 fix = leaf_last[1]
         help = f"write `{' '.join(fix.split())}`" if fix else help
         return Accident(site, location, label, help, fix, name, is_plain_tensor)
+
+    def _container_for(self, value: Any, depth: int = 1) -> tuple[str, list[str]]:
+        """Return the class that registers what a container holds, and those for the ones inside."""
+        items = list(value.values() if isinstance(value, dict) else value)
+        nested = [x for x in items if isinstance(x, _CONTAINERS)] if depth < MAX_NESTING else []
+        inner = [self._container_for(each, depth + 1) for each in nested]
+        kind = "Module" if nested or any(map(self._extras.is_module, items)) else "Parameter"
+        names = {name for first, others in inner for name in (first, *others)}
+        return f"{kind}{'Dict' if isinstance(value, dict) else 'List'}", sorted(names)
 
     def _added_late(self, tensor: Tensor) -> Accident | None:
         if self._built is None:

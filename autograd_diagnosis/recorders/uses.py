@@ -18,6 +18,9 @@ class Use:
         self.site: Site | None = None
         self.has_graph = False
         self.time = 0
+        # The last op that computed from its use. It is None once an op has read the values.
+        self.end: Site | None = None
+        self.is_followed = False
         self.last_forward_site: Site | None = None  # It leaves out a checkpoint's recomputation.
         self.first_since_step = 0  # A watcher may set this back to 0.
         self.last_write: Site | None = None  # It leaves out an optimizer's step.
@@ -29,7 +32,7 @@ class Uses(Recorder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._watched: WeakTable[Use] = WeakTable()
-        self._pure_calls: dict[tuple[int, ...], Site] = {}
+        self._results: WeakTable[frozenset[Use]] = WeakTable()  # With the uses that led to them.
 
     def watch(self, tensor: Tensor, watcher: object) -> Use:
         use = self._watched.find(tensor) or self._watched.put(tensor, Use())
@@ -45,11 +48,9 @@ class Uses(Recorder):
     def dropped_result(self, site: Site) -> tuple[Site, Location] | None:
         """Return the call and the statement at which the result of the op at `site` is dropped."""
         spans = self.spans
-        direct = filter(spans.is_direct, self._pure_calls.values())
-        pure_calls = {spans.locate(each).expression for each in direct}
         for depth, (code, offset) in enumerate(site.frames()):
             if spans.is_user_code(code.co_filename):
-                outcome, location = fate(locate(code, offset), pure_calls)
+                outcome, location = fate(locate(code, offset))
                 if outcome is Fate.DROPPED:
                     return Site(site.op, site.stack[2 * depth :]), location
                 if outcome is Fate.UNKNOWN:
@@ -60,9 +61,7 @@ class Uses(Recorder):
         return op.name not in ("grad", "set_grad", "step") and self._watched
 
     def after_op(self, call: Call) -> None:
-        if call.records and not call.written:
-            # The user's line is among the innermost few frames, if it has called the op itself.
-            self._pure_calls[call.site.key_of_innermost(3)] = call.site
+        followed: list[Use] = []
         for operand in call.operands:
             # A program may reach a parameter through its `.data` or a state dict.
             use = self._watched.find(operand) or self._use_by_alias(call, operand)
@@ -79,6 +78,20 @@ class Uses(Recorder):
                 use.site, use.has_graph = call.site, bool(call.records)
             if self.state.thread.backward is None:
                 use.last_forward_site = call.site
+            if use.is_followed and call.records:
+                followed.append(use)
+        if followed or self._results:
+            self._follow(call, followed)
+
+    def _follow(self, call: Call, started: list[Use]) -> None:
+        earlier = filter(None, map(self._results.find, call.operands))
+        uses = frozenset(use for each in (started, *earlier) for use in each if use.is_followed)
+        if not uses or call.op.reads_no_tensor:
+            return
+        for use in () if call.written else uses:  # A write has no result of its own to drop.
+            use.end = call.site if call.records else None
+        for result in call.results if call.records else ():
+            self._results.put(result, uses)
 
     def _use_by_alias(self, call: Call, operand: Tensor) -> Use | None:
         leaf = self.state.leaves.find(operand)

@@ -1,7 +1,6 @@
 """Follows a value through its function's source, for values that make no ops, such as floats."""
 
 import ast
-from collections.abc import Container
 from enum import Enum, auto
 
 from autograd_diagnosis.source.names import (
@@ -50,11 +49,8 @@ def flows_into(location: Location, other: Location) -> bool:
     return location.path == other.path and other.statement in _reached_statements(location)
 
 
-def fate(location: Location, pure_calls: Container[ast.AST | None]) -> tuple[Fate, Location]:
-    """Follow a value through assignments. Also return the last statement that has it.
-
-    `pure_calls` are calls that are known not to store their arguments, such as `x.add(y)`.
-    """
+def fate(location: Location) -> tuple[Fate, Location]:
+    """Follow a value through assignments. Also return the last statement that has it."""
     statement, names = location.statement, _names_around(location)
     if statement is None or names is None:
         return Fate.UNKNOWN, location
@@ -70,7 +66,7 @@ def fate(location: Location, pure_calls: Container[ast.AST | None]) -> tuple[Fat
                         return Fate.UNKNOWN, location
                     if (reader := names.statement_of(read)) not in reached:
                         reached.append(reader)
-            case ast.Expr(value=value), _ if value is location.expression or value in pure_calls:
+            case ast.Expr(value=value), _ if value is location.expression:
                 pass
             case _:
                 return Fate.UNKNOWN, location

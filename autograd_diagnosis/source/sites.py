@@ -44,9 +44,6 @@ class Site:
         """A value that is equal for equal stacks. It uses ids, as hashing code is slow."""
         return (*map(id, self.stack[::2]), *self.stack[1::2])
 
-    def key_of_innermost(self, frames: int) -> tuple[int, ...]:
-        return Site(self.op, self.stack[: 2 * frames]).key
-
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
     """Return a copy of a frame's locals, and leave none behind to keep deleted values alive."""

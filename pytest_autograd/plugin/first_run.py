@@ -8,7 +8,7 @@ from autograd_diagnosis.model.kinds import Kind, Severity
 from autograd_diagnosis.recorders.freeze_flags import FreezeFlags
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.errors import EngineError
-from autograd_diagnosis.trace.events import Backward, Clearing, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.levels import Level
@@ -76,15 +76,8 @@ class SuspectSteps(EvidenceCheck):
         self._questions = [each.suspects for each in checks if "suspects" in vars(each)]
 
     def after_step(self, step: OptimizerEvent) -> None:
-        self.refute(("idle", step.identity))
         causes = {question: _no_finding for question in self._questions if question(step.record)}
         self.weigh(step.record.optimizer, causes)
-
-    def gradients_cleared(self, clearing: Clearing) -> None:
-        """An optimizer that never steps leaves no record."""
-        if clearing.discarded_passes and clearing.optimizer is not None:
-            identity = self.state.optimizers.find(clearing.optimizer)
-            self.weigh(("idle", identity), {"idle": _no_finding})
 
     def program_ended(self) -> None:
         self.collector.is_suspect |= self.supported_steps() >= MIN_STEPS

@@ -1,6 +1,5 @@
 """`lost-gradient`: a backward pass's gradients are cleared, and none of them was used."""
 
-import ast
 import functools
 import math
 from collections import Counter, defaultdict
@@ -8,10 +7,9 @@ from dataclasses import dataclass, field
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import PassRecord, StepRecord
-from autograd_diagnosis.model.finding import Role, Span
+from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.spans import Location
-from autograd_diagnosis.trace.events import Clearing, OptimizerEvent
+from autograd_diagnosis.trace.events import OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
@@ -47,19 +45,7 @@ class LostGradient(EvidenceCheck):
     def suspects(cls, record: StepRecord) -> bool:
         return bool(record.discarded_passes)
 
-    def gradients_cleared(self, clearing: Clearing) -> None:
-        """An optimizer that only ever clears gradients lacks the call of its `step`."""
-        optimizer = clearing.optimizer
-        identity = self.state.optimizers.find(optimizer)
-        if identity is None or id(optimizer) in self._tallies:
-            return
-        for lost in clearing.discarded_passes:
-            explain = functools.partial(self._explain_idle, lost, optimizer)
-            is_used = lost.was_read or lost.was_applied_by_hand
-            self.weigh(("idle", identity), {} if is_used else {"idle": explain})
-
     def before_step(self, step: OptimizerEvent) -> None:
-        self.refute(("idle", step.identity))
         tally = self._tallies.find(step.optimizer) or self._tallies.put(step.optimizer, _Tally())
         tally.steps += 1
         by_clearing: dict[object, list[PassRecord]] = {}
@@ -89,19 +75,6 @@ class LostGradient(EvidenceCheck):
         step_place = self.spans.place(step.site)
         help = f"take this call out, and clear the gradients right after the step at {step_place}"
         at_step = self.spans.span(step.site, Role.STEP, "this step does not get them")
-        return self._diagnose(lost, evidence, help, at_step)
-
-    def _explain_idle(self, lost: PassRecord, optimizer: object, count: int) -> Diagnosis | None:
-        assert lost.cleared_at is not None
-        if _has_a_step_to_come(self.spans.locate(lost.cleared_at)):
-            return None
-        return self._diagnose(
-            lost,
-            f"were zeroed after {count} passes, and {type(optimizer).__name__} never took a step",
-            f"call the optimizer's `step()` after the backward at {self.spans.place(lost.site)}",
-        )
-
-    def _diagnose(self, lost: PassRecord, evidence: str, help: str, *more: Span) -> Diagnosis:
         assert lost.cleared_at is not None
         names = listed([self.name_of(tensor) for tensor in lost.weights])
         return self.diagnose(
@@ -111,7 +84,7 @@ class LostGradient(EvidenceCheck):
             "they are cleared here",
             help=help,
             notes=[f"the gradients of {names} {evidence}"],
-            others=[self.spans.span(lost.site, Role.STEP, "they are computed here"), *more],
+            others=[self.spans.span(lost.site, Role.STEP, "they are computed here"), at_step],
         )
 
 
@@ -134,12 +107,3 @@ def _is_lost(discarded: PassRecord, record: StepRecord) -> bool:
 def _is_empty(record: StepRecord) -> bool:
     """Say whether a step has nothing to apply. The program may have set the gradients itself."""
     return not record.passes and not any(each.gradient_norm for each in record.weights)
-
-
-def _has_a_step_to_come(clearing: Location) -> bool:
-    """Say whether the function that clears also steps under an `if`, as after a warm-up."""
-    match clearing.expression:
-        case ast.Call(func=ast.Attribute(value=optimizer)) if clearing.scope is not None:
-            branches = [node for node in ast.walk(clearing.scope) if isinstance(node, ast.If)]
-            return any(f"{ast.unparse(optimizer)}.step(" in ast.unparse(x) for x in branches)
-    return False

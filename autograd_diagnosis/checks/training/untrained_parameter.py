@@ -4,13 +4,12 @@ import functools
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.accidents import Accident, Accidents
-from autograd_diagnosis.history.record import OutsiderRecord, StepRecord
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
 from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.tables import WeakTable
 
 
 class UntrainedParameter(EvidenceCheck):
@@ -21,7 +20,6 @@ class UntrainedParameter(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._accidents = context.check(Accidents)
-        self._found: WeakTable[Accident | None] = WeakTable()  # By the weight.
 
     @classmethod
     def suspects(cls, record: StepRecord) -> bool:
@@ -32,7 +30,7 @@ class UntrainedParameter(EvidenceCheck):
         groups: dict[object, list[tuple[Accident, Tensor]]] = {}
         has_new_evidence = False
         for outsider in step.record.outsiders:
-            accident = None if outsider.is_updated_by_hand else self._accident_of(outsider, step)
+            accident = self._accidents.find(outsider, step)
             if accident is None:
                 continue
             # What each pass makes anew counts only in its own step.
@@ -43,13 +41,6 @@ class UntrainedParameter(EvidenceCheck):
         if has_new_evidence or not groups:
             causes = {key: functools.partial(self._explain, step, g) for key, g in groups.items()}
             self.weigh(None, causes)
-
-    def _accident_of(self, outsider: OutsiderRecord, step: OptimizerEvent) -> Accident | None:
-        """The search runs once for a leaf. An input has only one step, and so is never searched."""
-        is_due = outsider.is_parameter or outsider.steps_with_gradient > 1
-        if is_due and outsider.got_gradient and id(outsider.tensor) not in self._found:
-            self._found.put(outsider.tensor, self._accidents.find(outsider.tensor, step))
-        return self._found.find(outsider.tensor)
 
     def _explain(
         self, step: OptimizerEvent, group: list[tuple[Accident, Tensor]], count: int

@@ -1,7 +1,8 @@
 """Finds a term that is added to the loss after it has lost its graph."""
 
 import functools
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from autograd_diagnosis.checks.training.no_gradient.graph import is_followed
 from autograd_diagnosis.debugger.stop import Diagnosis
@@ -19,10 +20,11 @@ from autograd_diagnosis.recorders.cuts import (
 from autograd_diagnosis.source.flow import flows_into
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, weights
+from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck, weights
 from autograd_diagnosis.trace.graph import parents_of, record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op, op_named
+from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import NodeRecord
 
 
@@ -31,6 +33,7 @@ class ConstantTerm(NamedTuple):
 
     marks: list[Mark]
     added_at: Site
+    values: list[Any]  # They are kept only for a mask or an index, as numbers or as tensors.
 
 
 class TermsWithoutGraph(EvidenceCheck):
@@ -42,7 +45,9 @@ class TermsWithoutGraph(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._cuts = context.check(Cuts)
+        self._recorder = context.check(StepRecorder)
         self._has_terms = False
+        self._values: defaultdict[Cut, set[tuple[float, ...]]] = defaultdict(set)
         self._in_loss: dict[Cut, Site] = {}
         self._flows: dict[tuple[Cut, tuple[int, ...]], bool] = {}
 
@@ -65,9 +70,9 @@ class TermsWithoutGraph(EvidenceCheck):
         # Adding a value's own detached copy is a trick to set a gradient, as in straight-through.
         tracked = [record_of(self.engine, each) for each in call.operands if each.requires_grad]
         if marks and not any(record in mark.cut.sources for mark in marks for record in tracked):
-            call.records[0].check_data[ConstantTerm] = ConstantTerm(
-                likeliest_first(marks), call.site
-            )
+            values = self._constants_in(call) if any(x.cut.is_discrete for x in marks) else []
+            term = ConstantTerm(likeliest_first(marks), call.site, values)
+            call.records[0].check_data[ConstantTerm] = term
             self._has_terms = True
 
     def backward_started(self, backward: Backward) -> None:
@@ -82,6 +87,8 @@ class TermsWithoutGraph(EvidenceCheck):
                 term: ConstantTerm | None = record.check_data.get(ConstantTerm)
                 if term and (cut := next((m.cut for m in term.marks if self._is_lost(m)), None)):
                     self._in_loss[cut] = term.added_at
+                    if self._may_be_fixed(cut):
+                        self._recorder.read_later(term.values, functools.partial(self._note, cut))
                 waiting += [parent for parent in parents if parent not in seen]
                 seen.update(parents)
 
@@ -90,8 +97,20 @@ class TermsWithoutGraph(EvidenceCheck):
         causes = {
             self.spans.place(cut.site): functools.partial(self._explain, step, cut, added_at)
             for cut, added_at in in_loss.items()
+            if not self._may_be_fixed(cut)
         }
         self.weigh(None, causes)
+
+    def _constants_in(self, call: Call) -> list[Any]:
+        tensors = [self.engine.copy(x).float() for x in call.operands if not x.requires_grad]
+        return [*tensors, *(each for each in call.args if type(each) is float)]
+
+    def _note(self, cut: Cut, values: list[float]) -> None:
+        self._values[cut].add(tuple(values))
+
+    def _may_be_fixed(self, cut: Cut) -> bool:
+        """A term from a comparison may keep one value by design, as an indicator's log does."""
+        return cut.is_discrete and len(self._values[cut]) < MIN_STEPS
 
     def _flows_into(self, cut: Cut, site: Site) -> bool:
         key = cut, site.key

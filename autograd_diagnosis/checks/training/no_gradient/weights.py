@@ -130,6 +130,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         if weight.has_learned:
             if suspect is not None and tensor.requires_grad:
                 self._suspects.discard(tensor)
+                suspect.use.is_followed = False
                 self._uses.unwatch(tensor, self)
             return None
         suspect = suspect or self._suspects.put(tensor, Suspect(self._uses.watch(tensor, self)))
@@ -144,18 +145,24 @@ class WeightsWithoutGradient(EvidenceCheck):
                 suspect.cause = Obstacle(
                     step.site, "backward never runs", "no pass comes first", help
                 )
+        is_open = suspect.cause is None and suspect.searches < MAX_SEARCHES
+        suspect.use.is_followed = is_open and not suspect.has_zeros
         return suspect
 
     def _cut_off(self, tensor: Tensor) -> Obstacle | None:
         leaf = self.state.leaf(tensor)
         marks = [mark for mark in self._survey.marks if leaf in leaves_behind(mark.cut)]
-        for mark in likeliest_first(marks):
-            if is_followed(self.spans, mark) and not self._is_meant(mark, tensor):
-                what, help = describe_cut(self.spans, mark.cut)
-                if is_stop_gradient(mark.cut):
-                    help += "; if they are not to learn, say so with `requires_grad_(False)`"
-                return Obstacle(mark.cut.site, what, "the graph is cut here", help, cut=mark.cut)
-        return None
+        marks = [mark for mark in likeliest_first(marks, leaf) if is_followed(self.spans, mark)]
+        cut = next((mark.cut for mark in marks if not self._is_meant(mark, tensor)), None)
+        if cut is None:
+            return None
+        if cut.is_straight_through:  # Another term should train them, and is cut off too.
+            others = (mark.cut for mark in marks if not mark.cut.is_straight_through)
+            cut = next((x for x in others if leaf in x.leaves and not x.is_discrete), cut)
+        what, help = describe_cut(self.spans, cut)
+        if is_stop_gradient(cut):
+            help += "; if they are not to learn, say so with `requires_grad_(False)`"
+        return Obstacle(cut.site, what, "the graph is cut here", help, cut=cut)
 
     def _is_meant(self, mark: Mark, tensor: Tensor) -> bool:
         cut, role = mark.cut, self._survey.marks[mark]
@@ -172,7 +179,8 @@ class WeightsWithoutGradient(EvidenceCheck):
         return cut.is_of_leaves or not role.feeds_the_model or is_given or is_in_eval_mode
 
     def _dropped(self, use: Use) -> Obstacle | None:
-        found = self._uses.dropped_result(use.site) if use.site and use.has_graph else None
+        # The ops show where the result ends. Only the source shows if a caller was meant to pick.
+        found = self._uses.dropped_result(use.end) if use.end else None
         # A call that has made a part of the loss's graph was made for that part, as with hooks.
         if found is None or self._survey.includes_call(found[0]):
             return None

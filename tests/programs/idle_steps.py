@@ -1,0 +1,427 @@
+"""Steps that change nothing. Each fault stands beside the correct programs that look like it."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def network(width=8):
+    torch.manual_seed(width)
+    return nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 1))
+
+
+def error_of(model):
+    return F.mse_loss(model(torch.randn(8, 4)).float(), torch.randn(8, 1))
+
+
+def fit(optimizer, loss_of, steps=8):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss_of().backward()
+        optimizer.step()
+
+
+def test_optimizer_holds_the_frozen_teacher():
+    """warning no-gradient: holds only frozen weights"""
+    student, teacher, x = network(), network(6).requires_grad_(False), torch.randn(8, 4)
+    optimizer = torch.optim.Adam(teacher.parameters())  # <- cause
+    fit(optimizer, lambda: F.mse_loss(student(x), teacher(x)))
+
+
+def test_all_is_frozen_and_the_loss_is_made_a_leaf():
+    """warning no-gradient: they are frozen here"""
+    model = network()
+    model.requires_grad_(False)  # <- cause
+    fit(torch.optim.Adam(model.parameters()), lambda: error_of(model).requires_grad_())
+
+
+def test_frozen_body_has_an_optimizer_of_its_own():
+    """clean"""
+    model = network()
+    body, head = (torch.optim.Adam(model[i].parameters()) for i in (0, 2))
+    model[0].requires_grad_(False)
+    for order in [(body, head)] * 6 + [(head, body)] * 6:
+        model.zero_grad()
+        error_of(model).backward()
+        for optimizer in order:
+            optimizer.step()
+
+
+def test_frozen_weights_are_given_gradients():
+    """clean"""
+    model, masters = network(), network().requires_grad_(False)
+    optimizer = torch.optim.Adam(masters.parameters())
+    for _ in range(8):
+        model.zero_grad()
+        error_of(model).backward()
+        for master, weight in zip(masters.parameters(), model.parameters(), strict=True):
+            master.grad = weight.grad.clone()
+        optimizer.step()
+        model.load_state_dict(masters.state_dict())
+
+
+def test_loss_calls_a_model_of_other_shapes():
+    """warning no-gradient: none of the optimizer's weights gets a gradient"""
+    model, other = nn.Linear(4, 2), network()
+    optimizer = torch.optim.Adam(model.parameters())  # <- cause
+    fit(optimizer, lambda: error_of(other))
+
+
+def test_second_loss_calls_the_first_critic():
+    """warning no-gradient: no step applies this pass"""
+    first, second = network(), network()
+    optimizers = [
+        torch.optim.Adam(first.parameters()),
+        torch.optim.Adam(second.parameters()),  # <- cause
+    ]
+    for _ in range(8):
+        for optimizer in optimizers:
+            fit(optimizer, lambda: error_of(first), steps=1)
+
+
+def test_second_model_joins_later():
+    """clean"""
+    first, second = network(), network()
+    optimizers = [torch.optim.Adam(each.parameters()) for each in (second, first)]
+    for _ in range(8):
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        error_of(first).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def test_temperature_is_loaded_after_its_optimizer():
+    """warning no-gradient: `scale` is bound to a new tensor"""
+    scale = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.Adam([scale])
+    scale = torch.tensor([0.5], requires_grad=True)  # <- cause
+    fit(optimizer, lambda: (scale - 1).square().sum())
+
+
+def test_image_is_made_anew_after_each_step():
+    """warning no-gradient: `image.copy_(...)`"""
+    model, image = network(), torch.rand(8, 4, requires_grad=True)
+    trained = [image, *model.parameters()]
+    optimizer = torch.optim.Adam(trained)
+    for _ in range(8):
+        optimizer.zero_grad()
+        model(image).mean().backward()
+        optimizer.step()
+        image = image.detach().clamp(0, 1).requires_grad_()  # <- cause
+
+
+def test_scale_is_clamped_out_of_place():
+    """warning no-gradient: `scale` is bound to a new tensor"""
+    model, scale = network(), torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.Adam([scale, *model.parameters()])
+    for _ in range(8):
+        optimizer.zero_grad()
+        (scale * error_of(model)).backward()
+        optimizer.step()
+        with torch.no_grad():
+            scale = scale.clamp(0.1, 10)  # <- cause
+
+
+def test_codes_take_turns_beside_an_input_with_a_gradient():
+    """clean"""
+    model, codes = network(), [torch.zeros(8, 4, requires_grad=True) for _ in range(16)]
+    optimizer = torch.optim.Adam([*codes, *model.parameters()])
+    for code in codes[:8]:
+        x, previous = torch.randn(8, 4, requires_grad=True), code.detach()
+        optimizer.zero_grad()
+        model(x + code + previous).square().mean().backward()
+        optimizer.step()
+
+
+def test_grown_tensor_is_given_to_the_optimizer():
+    """clean"""
+    points = torch.ones(3, requires_grad=True)
+    optimizer = torch.optim.SGD([points], lr=0.1)
+    for _ in range(8):
+        points.square().sum().backward()
+        optimizer.step()
+        points = points.detach().clamp(0, 1).requires_grad_()
+        optimizer.param_groups[0]["params"] = [points]
+
+
+def test_model_is_cleared_and_never_stepped():
+    """warning lost-gradient: Adam never took a step"""
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    for batch in range(8):
+        model.zero_grad()  # <- cause
+        error_of(model).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        if batch % 4 == 4:
+            optimizer.step()
+
+
+def test_generator_is_never_stepped():
+    """warning lost-gradient: SGD never took a step"""
+    generator, critic = network(), nn.Linear(1, 1)
+    judging = torch.optim.Adam(critic.parameters())
+    _generating = torch.optim.SGD(generator.parameters(), lr=0.1)
+    for _ in range(8):
+        critic.zero_grad()  # <- cause
+        fake = generator(torch.randn(8, 4))
+        critic(fake.detach()).mean().backward()
+        judging.step()
+        generator.zero_grad()  # <- cause
+        critic(fake).mean().neg().backward()
+
+
+def test_critic_only_passes_gradients_on():
+    """clean"""
+    generator, critic = network(), nn.Linear(1, 1)
+    _judging = torch.optim.Adam(critic.parameters())
+    optimizer = torch.optim.Adam(generator.parameters())
+    fit(optimizer, lambda: critic(generator(torch.randn(8, 4))).mean(), steps=12)
+
+
+def test_long_accumulation():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(120):
+        error_of(model).backward()
+    optimizer.step()
+
+
+def test_accumulated_gradients_are_only_compared():
+    """clean"""
+    model = network()
+    _optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(12):
+        error_of(model).backward()
+    assert model[0].weight.grad.abs().sum() > 0
+
+
+def test_optimizer_only_clears_for_an_update_by_hand():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(12):
+        optimizer.zero_grad()
+        error_of(model).backward()
+        for weight in model.parameters():
+            weight.data -= 0.1 * weight.grad
+
+
+def fit_policy(loss_of):
+    policy = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
+    optimizer = torch.optim.AdamW(policy.parameters())
+    fit(optimizer, lambda: loss_of(policy(torch.randn(4, 4)).log_softmax(-1)[:, 0]))
+
+
+def test_old_policy_is_not_detached():
+    """warning no-gradient: their gradients cancel"""
+
+    def loss_of(log_p):
+        old = log_p
+        ratio = (log_p - old).exp()  # <- cause
+        return -(ratio * torch.randn(4)).mean()
+
+    fit_policy(loss_of)
+
+
+def test_all_rewards_are_equal():
+    """warning no-gradient: one factor of this product is zero everywhere"""
+
+    def loss_of(log_p):
+        reward = torch.zeros(4)
+        advantage = (reward - reward.mean()) / (reward.std() + 1e-4)
+        ratio = (log_p - log_p.detach()).exp()
+        return -(ratio * advantage).mean()  # <- cause
+
+    fit_policy(loss_of)
+
+
+def test_chosen_is_rejected():
+    """warning no-gradient: every gradient is exactly zero"""
+
+    def loss_of(log_p):
+        chosen, rejected = log_p[:2], log_p[:2]
+        margin = chosen - rejected  # <- cause
+        return -F.logsigmoid(margin).mean()
+
+    fit_policy(loss_of)
+
+
+def test_output_is_its_own_target():
+    """warning no-gradient: every gradient is exactly zero"""
+
+    def loss_of(log_p):
+        error = F.mse_loss(log_p, log_p.detach())  # <- cause
+        return error * 2
+
+    fit_policy(loss_of)
+
+
+def test_first_rewards_come_late():
+    """clean"""
+    rewards = iter([torch.zeros(4)] * 6 + [torch.arange(4.0)] * 2)
+    fit_policy(lambda log_p: -((log_p - log_p.detach()).exp() * next(rewards)).mean())
+
+
+def test_critic_has_a_weight_of_zero_at_first():
+    """clean"""
+    generator, critic = network(), network(6)
+    generating, judging = (torch.optim.Adam(each.parameters()) for each in (generator, critic))
+    for _ in range(8):
+        fit(judging, lambda: 0.0 * error_of(critic), steps=1)
+        fit(generating, lambda: error_of(generator), steps=1)
+
+
+def test_loop_inside_autocast():
+    """warning lost-update: never sees the updates of 4 weights"""
+    model = network()
+    with torch.autocast("cpu", torch.bfloat16):  # <- cause
+        fit(torch.optim.SGD(model.parameters(), 0.1), lambda: error_of(model))
+
+
+def test_autocast_without_its_cache():
+    """clean"""
+    model = network()
+    with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        fit(torch.optim.SGD(model.parameters(), 0.1), lambda: error_of(model))
+
+
+def test_each_step_has_its_own_autocast():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(8):
+        with torch.autocast("cpu", torch.bfloat16):
+            fit(optimizer, lambda: error_of(model), steps=1)
+
+
+def test_weights_are_joined_before_the_loop():
+    """warning lost-update: compute this anew in each step"""
+    parts = [torch.ones(2, requires_grad=True) for _ in range(2)]
+    whole = torch.cat(parts)  # <- cause
+    fit(torch.optim.SGD(parts, 0.1), lambda: whole.square().sum())
+
+
+def test_view_is_taken_before_the_loop():
+    """clean"""
+    weight = torch.ones(4, requires_grad=True)
+    matrix = weight.view(2, 2)
+    fit(torch.optim.SGD([weight], 0.1), lambda: matrix.square().sum())
+
+
+def descend(after_update):
+    weight = torch.ones(3, requires_grad=True)
+    for _ in range(8):
+        weight.square().sum().backward()
+        with torch.no_grad():
+            weight -= 0.01 * weight.grad
+        after_update(weight)
+
+
+def test_descent_by_hand_never_clears():
+    """warning stale-gradient: set `weight.grad = None`"""
+    weight, velocity = torch.ones(3, requires_grad=True), torch.zeros(3)
+    for _ in range(8):
+        weight.square().sum().backward()  # <- cause
+        velocity.mul_(0.9).add_(weight.grad.data)
+        weight.data = weight.data - 0.01 * velocity  # <- step
+
+
+def test_descent_by_hand_clears():
+    """clean"""
+    descend(lambda weight: weight.grad.data.zero_())
+    descend(lambda weight: setattr(weight, "grad", None))
+    descend(lambda weight: setattr(weight, "grad", torch.zeros(3)))
+    descend(lambda weight: weight.grad.mul_(0.9))
+
+
+def test_averaged_teacher_collects_gradients_that_are_logged():
+    """clean"""
+    student, teacher, norms = network(), network(), []
+    optimizer = torch.optim.Adam(student.parameters())
+    for x in torch.randn(8, 8, 4):
+        fit(optimizer, lambda x=x: (student(x) - teacher(x + 1)).square().mean(), steps=1)
+        with torch.no_grad():
+            for average, weight in zip(teacher.parameters(), student.parameters(), strict=True):
+                norms.append(average.grad.norm())
+                average.lerp_(weight, 0.1)
+
+
+def test_overlap_is_computed_from_a_threshold():
+    """warning no-gradient: gt is not differentiable"""
+    model = network()
+
+    def loss_of():
+        scores, mask = model(torch.randn(64, 4)), torch.rand(64, 1).round()
+        hard = (scores > scores.mean()).float()  # <- cause
+        return F.binary_cross_entropy_with_logits(scores, mask) + (hard - mask).abs().mean()
+
+    fit(torch.optim.Adam(model.parameters()), loss_of)
+
+
+def test_uniform_prior_is_a_constant():
+    """clean"""
+    model = network()
+    inside = lambda: (model[2].bias.abs() < 10).float().log().sum()  # noqa: E731
+    fit(torch.optim.Adam(model.parameters()), lambda: error_of(model) - (inside() - 3))
+
+
+def test_codebook_has_no_term_at_all():
+    """warning no-gradient: add a term that trains them"""
+    encoder, book = nn.Linear(4, 4), nn.Embedding(8, 4)
+    decoder = network()
+
+    def loss_of():
+        z = encoder(torch.randn(8, 4))
+        return decoder(z + (book(torch.arange(8)) - z).detach()).square().mean()  # <- cause
+
+    fit(torch.optim.Adam(nn.ModuleList([encoder, book, decoder]).parameters()), loss_of)
+
+
+def test_result_of_two_layers_is_dropped():
+    """warning no-gradient: so 4 weights get no gradient"""
+    model, layer, norm = network(), nn.Linear(4, 4), nn.LayerNorm(4)
+
+    def loss_of():
+        x = torch.randn(8, 4)
+        norm(layer(x))  # <- cause
+        return model(x).square().mean()
+
+    fit(torch.optim.Adam(nn.ModuleList([model, layer, norm]).parameters()), loss_of)
+
+
+def test_dropped_result_is_read_by_a_hook():
+    """clean"""
+    model, probe, seen = network(), nn.Linear(4, 4), []
+    probe.register_forward_hook(lambda module, inputs, output: seen.append(output.mean().item()))
+
+    def loss_of():
+        probe(torch.randn(8, 4))
+        return error_of(model)
+
+    fit(torch.optim.Adam(nn.ModuleList([model, probe]).parameters()), loss_of)
+
+
+def test_buffer_keeps_every_graph():
+    """warning graph-growth: `usage` keeps the graph"""
+    model = network()
+    model.register_buffer("usage", torch.zeros(8))
+
+    def loss_of():
+        model.usage = 0.9 * model.usage + model[0](torch.randn(4)).abs()  # <- cause
+        return error_of(model)
+
+    fit(torch.optim.Adam(model.parameters()), loss_of)
+
+
+def test_outputs_are_kept_for_one_episode():
+    """clean"""
+    actor, critic = network(), network()
+    acting, judging = (torch.optim.Adam(each.parameters()) for each in (actor, critic))
+    for length in (6, 12, 8):
+        kept = []
+        for _ in range(length):
+            kept.append(actor(torch.randn(4)))
+            fit(judging, lambda: error_of(critic), steps=1)
+        fit(acting, lambda kept=kept: torch.cat(kept).mean(), steps=1)
