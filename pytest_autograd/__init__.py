@@ -33,9 +33,12 @@ if TYPE_CHECKING:
     from autograd_diagnosis.trace.levels import Level as Level
     from autograd_diagnosis.trace.ops import Op as Op
     from autograd_diagnosis.trace.tables import WeakTable as WeakTable
+    from pytest_autograd.assertions.dependence import assert_causal as assert_causal
+    from pytest_autograd.assertions.dependence import assert_independent as assert_independent
     from pytest_autograd.assertions.same_gradients import (
         assert_same_gradients as assert_same_gradients,
     )
+    from pytest_autograd.assertions.trains import assert_trains as assert_trains
     from pytest_autograd.plugin.runtest import AutogradWarning as AutogradWarning
     from pytest_autograd.run.hooks import EngineSpec as EngineSpec
     from pytest_autograd.standalone.watch import watch as watch
@@ -60,6 +63,8 @@ _NAMES_BY_MODULE = {
     "autograd_diagnosis.trace.ops": "Op",
     "autograd_diagnosis.trace.tables": "WeakTable",
     "pytest_autograd.assertions.same_gradients": "assert_same_gradients",
+    "pytest_autograd.assertions.dependence": "assert_causal assert_independent",
+    "pytest_autograd.assertions.trains": "assert_trains",
     "pytest_autograd.run.hooks": "EngineSpec",
     "pytest_autograd.plugin.runtest": "AutogradWarning",
     "pytest_autograd.standalone.watch": "watch",

@@ -90,7 +90,7 @@ class Assertion:
             for adapter in adapters:
                 adapter.conclude()
         self.collector.warnings += inner.warnings
-        self._show_faults()
+        self.show_faults()
 
     @contextmanager
     def on_the_side(
@@ -104,7 +104,7 @@ class Assertion:
         block = on_the_side(adapter, self.collector, checks, roots, runs_eagerly=runs_eagerly)
         with block as side, self._passing_on(side):
             yield side
-        self._show_faults()
+        self.show_faults()
 
     def fail(self, diagnosis: Diagnosis) -> NoReturn:
         """Raise an `AssertionError` with the finding.
@@ -135,7 +135,7 @@ class Assertion:
                 self.collector.explain(each, inner.explanation(each))
             raise
 
-    def _show_faults(self) -> None:
+    def show_faults(self) -> None:
         """Without detection, there is no runner to tell of a fault of our own."""
         while self.collector.warnings and not self.is_under_detection:
             warnings.warn(self.collector.warnings.pop(0), RuntimeWarning, stacklevel=1)

@@ -202,28 +202,34 @@ class Search:
         self.subject.run({}, first)
         flow = Flow(state, self._spans, (first, confinement))
         self.subject.run(change.inputs, flow)
-        path = _unconfined_behind(flow.outputs[key])
-        entries = {
-            value.maker: None
-            for value in path
-            if value.maker is not None and (value.layout is not Layout.UNKNOWN or value.is_resized)
-            if all(each.layout.is_confined for each in value.maker.operands)
-        }
-        ordered = sorted(entries, key=lambda run: run.number)
-        return Dependence(change, confinement, size, flow, path, ordered)
+        return Dependence(change, confinement, size, flow, *_walk_back(flow.outputs[key]))
 
 
-def _unconfined_behind(output: Value) -> list[Value]:
-    """A layer counts as one op, so the walk goes on through all the values inside it."""
+def _walk_back(output: Value) -> tuple[list[Value], list[OpRun]]:
+    """Return the values behind an output that are not confined, and the ops that began that.
+
+    A layer counts as one op, although an engine may run it as many.
+    """
     visited, seen = [output], {output}
+    passed_layers = set()  # They were given values that were not confined already.
     for value in visited:
         layer = value.maker and value.maker.layer
         for operand in value.maker.operands if value.maker else ():
             is_inside = layer is not None and operand.maker and operand.maker.layer is layer
+            if layer is not None and not (is_inside or operand.layout.is_confined):
+                passed_layers.add(id(layer))
             if (is_inside or not operand.layout.is_confined) and operand not in seen:
                 seen.add(operand)
                 visited.append(operand)
-    return [each for each in visited if each is output or not each.layout.is_confined]
+    path = [each for each in visited if each is output or not each.layout.is_confined]
+    makers = {
+        value.maker
+        for value in path
+        if value.maker is not None and (value.layout is not Layout.UNKNOWN or value.is_resized)
+        if all(each.layout.is_confined for each in value.maker.operands)
+    }
+    entries = sorted(makers, key=lambda run: run.number)
+    return path, entries[:1] + [x for x in entries[1:] if id(x.layer) not in passed_layers]
 
 
 def _follows(before: int, after: int, old: int, new: int) -> bool:

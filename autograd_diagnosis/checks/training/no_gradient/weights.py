@@ -101,7 +101,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         if all(is_all_zero(engine, x) for x in made) and not all(
             is_all_zero(engine, x) for x in given
         ):
-            cause = _flat_op(run.record.forward_site, made[0] if made else None)
+            cause = flat_op(run.record.forward_site, made[0] if made else None)
             for leaf in self._cuts.walk(run.node).leaves & self._zeroed.keys():
                 self._zeroed.pop(leaf).cause = cause
 
@@ -209,7 +209,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         )
 
 
-def _flat_op(site: Site, gradient: Tensor | None) -> Obstacle:
+def flat_op(site: Site, gradient: Tensor | None) -> Obstacle:
     op = op_named(site.op)
     shape = () if gradient is None else tuple(gradient.shape)
     if op.is_flat:
