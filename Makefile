@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-slow test-suites test-versions test-page lint bench
+.PHONY: demo test test-slow test-suites test-primer test-versions test-page lint bench
 
 demo: $(VENV)/.runnable
 	$(VENV)/bin/python examples/demo.py
@@ -20,6 +20,10 @@ test-slow: $(VENV)/.slow
 # It downloads three libraries' source distributions, and runs samples of their own tests.
 test-suites: $(VENV)/.slow
 	$(VENV)/bin/python -m pytest -n 2 -rP tests/slow/test_suites.py
+
+# Healthy models from pinned public packages must get no false alarm.
+test-primer: $(VENV)/.primer
+	$(VENV)/bin/python -m pytest --timeout 900 tests/primer
 
 # The oldest and the newest PyTorch and Python that are supported, from conda-forge.
 test-versions:
@@ -53,6 +57,10 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/python
 
 $(VENV)/.slow: $(VENV)/.installed
 	$(VENV)/bin/python -m pip install -q -e '.[test,slow]'
+	touch $@
+
+$(VENV)/.primer: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install -q -e '.[primer]'
 	touch $@
 
 -include vscode-extension/targets.mk

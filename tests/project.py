@@ -67,7 +67,7 @@ class Project:
     def python(self, *arguments, **keywords):
         return self.run(sys.executable, *arguments, **keywords)
 
-    def run(self, *command, stdin=None, **environment):
+    def run(self, *command, stdin=None, timeout=240, **environment):
         for stale in ("report.json", "junit.xml"):
             (self.folder / stale).unlink(missing_ok=True)
         done = subprocess.run(
@@ -78,7 +78,7 @@ class Project:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=240,
+            timeout=timeout,
         )
         report, junit = self.folder / "report.json", self.folder / "junit.xml"
         findings = json.loads(report.read_text())["findings"] if report.exists() else None

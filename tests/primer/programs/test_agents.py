@@ -19,7 +19,8 @@ def test_a2c():
 
 
 def test_ppo():
-    PPO("MlpPolicy", "Pendulum-v1", n_epochs=5, use_sde=True, **small(**ROLLOUTS)).learn(64)
+    options = small(n_epochs=5, use_sde=True, ent_coef=0.01, **ROLLOUTS)
+    PPO("MlpPolicy", "Pendulum-v1", **options).learn(64)
 
 
 def test_recurrent_ppo():
@@ -28,9 +29,8 @@ def test_recurrent_ppo():
 
 
 def test_trpo():
-    TRPO("MlpPolicy", "CartPole-v1", n_critic_updates=5, cg_max_steps=3, **small(**ROLLOUTS)).learn(
-        64
-    )
+    options = small(n_critic_updates=5, cg_max_steps=3, **ROLLOUTS)
+    TRPO("MlpPolicy", "CartPole-v1", **options).learn(64)
 
 
 def test_dqn():

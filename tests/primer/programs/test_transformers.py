@@ -106,7 +106,8 @@ def test_electra_finds_replaced_tokens():
 
 
 def test_deberta_classifies():
-    config = hf.DebertaV2Config(relative_attention=True, pooler_hidden_size=16, **TOKENS, **SIZES)
+    positions = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
+    config = hf.DebertaV2Config(**positions, pooler_hidden_size=16, **TOKENS, **SIZES)
     model = hf.DebertaV2ForSequenceClassification(config)
     train(model, lambda: {**text(), "labels": torch.randint(2, (ROWS,))})
 
