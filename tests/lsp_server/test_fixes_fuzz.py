@@ -128,6 +128,7 @@ OPERANDS = ["{0} * {1}", "cell({0}, w) + {1}", "{0}.sin()", "{0} / (2 + {1}.abs(
 WRITES = [
     *("y[t + 1] = {}", "y[:, 2] = {}", "y[t] *= {}", "y[:, 0] += {}", "y += {}", "y *= {}"),
     *("y[1].mul_({})", "y.add_({})", "y[t].copy_({})"),
+    *("y[0], y[1] = {}, y[0] ** 2", "row = y[t]\n        y[t + 1] = row.sin() * w[0]"),
 ]
 
 
@@ -157,9 +158,31 @@ def test_a_rewrite_ends_the_conflict_with_the_same_values_and_gradients(
             loss_and_gradients(source, tmp_path / f"faulty_{number}.py")
         for fixed in (text for each in watched.findings for text in after_each_fix(source, each)):
             fixed_count += 1
+            assert all(code in fixed for code in re.findall("`(.*?)`", watched.findings[0].help))
             # Saving a copy of each tensor gives the gradients that the program means.
             with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
                 expected = loss_and_gradients(source, tmp_path / "copying.py")
             actual = loss_and_gradients(fixed, tmp_path / "fixed.py")
             assert actual == pytest.approx(expected, rel=1e-4, abs=1e-5), fixed
     assert fixed_count > 15
+
+
+@pytest.mark.parametrize(
+    ("start", "write"),
+    [
+        ("(x @ w).relu()", "y[0] = y[1].sin()"),
+        ("x @ w", "y[0], y[1] = y[1] ** 2, y[0] ** 2"),
+        ("torch.ones(3, 3)", "previous = y[t]\n        y[t + 1] = cell(previous, w)"),
+    ],
+)
+def test_the_help_and_the_quick_fix_agree(start, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = TRAINING.format(start=start, before="extra = 0", rounds=2, write=write)
+    with pytest.raises(RuntimeError), watch(keep_going=True) as watched:
+        loss_and_gradients(source, tmp_path / "faulty.py")
+    (finding,) = watched.findings
+    (fixed,) = after_each_fix(source, finding)
+    quoted = re.findall("`(.*?)`", finding.help)
+    assert quoted and all(code in fixed for code in quoted)
+    assert fixed.count(".clone()") == finding.help.count(".clone()")
+    loss_and_gradients(fixed, tmp_path / "fixed.py")

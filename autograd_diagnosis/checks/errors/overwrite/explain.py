@@ -94,7 +94,7 @@ def explain_overwrite(
 def _savers(check: Check, nodes: Sequence[Node], write: Site) -> Iterator[Site]:
     """Yield each op of the pass whose saved tensor the line of `write` has overwritten."""
     for record in filter(None, map(check.engine.record, nodes)):
-        writes = (each for saved in record.check_data.get(Saved, ()) for each in saved.writes)
+        writes = (each for saved in record.saved for each in saved.writes)
         if any(each.site.key == write.key for each in writes):
             yield record.forward_site
 
