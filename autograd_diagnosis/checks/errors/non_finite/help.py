@@ -125,7 +125,7 @@ def _for_gradient(taint: Taint) -> str:
         remedy = (feeder and _for_op(feeder)) or _BACKWARD.get(op) or "clamp it"
         return (
             "a later `where`, mask or `nan_to_num` sends a zero gradient, which does not cancel an "
-            f"infinite slope: mask the input of this op, not its output, or {remedy}"
+            f"infinite slope: mask the input of this op, and its output with that mask, or {remedy}"
         )
     if origin.dtype == "float16" and op in _BACKWARD:
         return f"{_HALF_ZERO}, and {_BACKWARD[op]}"
