@@ -21,7 +21,7 @@ def wheel(project):
 def git_url(project):
     """Of a new repository: this checkout may be shallow, or not be one at all."""
     copy = project.folder / "repository"
-    for package in PACKAGES:
+    for package in (*PACKAGES, "docs"):
         shutil.copytree(ROOT / package, copy / package)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)
@@ -58,6 +58,8 @@ def test_it_works_outside_the_checkout_and_without_torch(project, source):
     ):
         run = project.run(*command, **automatic)
         assert run.status == 1 and "test_a.py:5:5" in run.out, run.out
+    explained = project.run("env/bin/autograd-run", "--explain", "stale-gradient")
+    assert "warning[stale-gradient]" in explained.out and "The fix" in explained.out
     where = project.run(
         python, "-c", "import autograd_core; print(autograd_core); import torch"
     ).out

@@ -19,6 +19,7 @@ class TermOrigin:
     was_read: bool = False  # An op has used a term for something other than a loss.
     trains_its_target: bool = False  # The target has a graph that leads to trained weights.
     added_constant: float | None = None
+    gradient_shares: tuple[float, ...] = ()  # A probe measures them in a few passes.
 
 
 @dataclass(eq=False, slots=True)

@@ -136,6 +136,9 @@ def _table(terms: list[TermText]) -> Iterator[str]:
 
 def _remarks(row: TermRow) -> Iterator[str]:
     origins = row.origins if row.weight.length else ()
+    if shares := max((each.gradient_shares for each in origins), key=len, default=()):
+        ends = dict.fromkeys(f"{each:.0%}" for each in (shares[0], shares[-1]))
+        yield f"its share of the gradient is {' -> '.join(ends)}"
     if any(each.trains_its_target for each in origins):
         yield "its target has a graph too, so the target is also trained"
     for constant in sorted({x.added_constant for x in origins if x.added_constant})[:1]:

@@ -14,7 +14,7 @@ from autograd_diagnosis.history.clues import Reading, Term
 from autograd_diagnosis.history.record import PassRecord, TermOrigin, TermRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import positions
-from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, Call, NodeRun, OptimizerEvent
 from autograd_diagnosis.trace.graph import graph_behind, record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
@@ -95,6 +95,12 @@ class LossTerms(Recorder):
             origin = TermOrigin(Site(site.op, site.stack, site.module))
             self._origins[key] = self._origins.setdefault(place, origin)
         return self._origins[key]
+
+    def term_at(self, node: Node, backward: Backward) -> TermOrigin | None:
+        """Return the origin of the term that `node` has made, if it is one of this pass's loss."""
+        record, arrivals = self.engine.record(node), backward.check_data.get(LossTerms)
+        part: Part | None = None if record is None else record.check_data.get(LossTerms)
+        return part.origin if part and arrivals and part in arrivals.in_loss else None
 
     def after_op(self, call: Call) -> None:
         parts = self._parts

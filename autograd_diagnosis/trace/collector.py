@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from autograd_diagnosis.compare.recording import Recorded
 from autograd_diagnosis.debugger.kept_locals import KeptLocals
@@ -10,6 +11,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.clues import Clues
 from autograd_diagnosis.history.description import Section
 from autograd_diagnosis.history.history import History
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.errors import error_text, is_from_signal_handler, wrapped_errors
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind, Severity
@@ -36,6 +38,7 @@ class Settings:
     resume: str | None = None  # Such a file, to start from.
     describe: bool = False
     probe: bool = False
+    user_code: tuple[Path, ...] = ()  # These count as the user's, although they are installed.
     record: str | None = None  # The file for the fingerprints of the first steps.
     compare: str | None = None  # Such a file, to compare the first steps with.
 
@@ -74,6 +77,9 @@ class Listener:
 
     def backward_started(self) -> None:
         """An outermost backward pass begins."""
+
+    def stepped(self, record: StepRecord) -> None:
+        """An optimizer's step has ended. An error from here is the program's."""
 
     def recorded(self, recorded: Recorded) -> None:
         """The first steps have been recorded."""

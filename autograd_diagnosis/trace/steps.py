@@ -149,6 +149,8 @@ class Step:
         if self._event is None:  # The optimizer has not called what looked like a closure.
             self._gradients_are_ready()
         trace.guarded(self._finish)
+        if self._event is not None:
+            trace.collector.listener.stepped(self._event.record)
         trace.announce()
         event, self._event = self._event, None
         if event is not None:

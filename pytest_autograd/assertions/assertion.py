@@ -22,6 +22,7 @@ from pytest_autograd.rerun.side import on_the_side
 from pytest_autograd.run.hooks import EngineSpec
 from pytest_autograd.run.patches import Patches
 from pytest_autograd.run.policies import Checks
+from pytest_autograd.run.project_settings import project_settings
 from pytest_autograd.run.runner import adapter_of, running
 from pytest_autograd.standalone.plugins import hooks_for
 
@@ -45,7 +46,8 @@ class Assertion:
             self.hooks, self.collector = running[-1].hooks, running[-1].collector
         else:
             self.hooks = hooks_for(Path.cwd())
-            self.collector = Collector(Spans(Path.cwd(), UserCode()))
+            user_code = UserCode(project_settings(Path.cwd()).user_code)
+            self.collector = Collector(Spans(Path.cwd(), user_code))
         self.spans = self.collector.spans
 
     @property

@@ -22,7 +22,7 @@ _FLAGS = {
     "probe": "run the model again with changed inputs, to see samples mix or the future leak",
     "debug": "stop at the failing node: in the attached debugpy client, else in pdb",
 }
-_WITH_VALUES = ("report", "sarif", "html", "listen", "record", "compare")
+_WITH_VALUES = ("allow", "report", "sarif", "html", "listen", "record", "compare")
 _NEED_EVERY_OP = ("log-inplace", "gradcheck", "probe", "describe", "html", "record", "compare")
 
 
@@ -30,6 +30,9 @@ def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("autograd", "autograd anomaly detection (each option turns it on)")
     for name, text in _FLAGS.items():
         group.addoption(f"--autograd-{name}", action="store_true", help=text)
+    group.addoption(
+        "--autograd-allow", metavar="KIND", action="append", help="tolerate a kind of finding"
+    )
     group.addoption("--autograd-report", metavar="FILE", help="write the findings to FILE, as JSON")
     group.addoption("--autograd-sarif", metavar="FILE", help="write the findings as SARIF 2.1.0")
     group.addoption(
@@ -50,7 +53,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="as --autograd-debug, after waiting for a client on 127.0.0.1",
     )
     parser.addini("autograd_anomaly", "turn detection on for every test", "bool", default=False)
-    parser.addini("autograd_strict", "count warnings as errors", "bool", default=False)
+    parser.addini("autograd_strict", "count warnings as errors", "bool", default=None)
     parser.addini("autograd_user_code", "more files and folders that are your code", "paths")
 
 
@@ -59,7 +62,8 @@ class Options:
     """What the command line and the ini file ask for."""
 
     is_on: bool  # For tests without the marker.
-    strict: bool
+    strict: bool | None  # With None, `[tool.autograd]` decides.
+    allow: list[str]
     gradcheck: bool
     probe: bool
     describe: bool
@@ -81,9 +85,11 @@ class Options:
         # One rank cannot run a test again without the others.
         is_rank = rank_and_world_size()[0] is not None
         needs_full_trace = is_rank or any(map(given.get, _NEED_EVERY_OP))
+        strict = _ini_flag(config, "autograd_strict")
         return cls(
-            is_on=_ini_flag(config, "autograd_anomaly") or is_asked_for,
-            strict=_ini_flag(config, "autograd_strict") or given["strict"],
+            is_on=bool(_ini_flag(config, "autograd_anomaly") or is_asked_for),
+            strict=True if given["strict"] else strict,
+            allow=given["allow"] or [],
             gradcheck=given["gradcheck"],
             probe=given["probe"],
             describe=given["describe"],
@@ -100,9 +106,10 @@ class Options:
         )
 
 
-def _ini_flag(config: pytest.Config, key: str) -> bool:
+def _ini_flag(config: pytest.Config, key: str) -> bool | None:
     try:
-        return bool(config.getini(key))
+        value = config.getini(key)
+        return value if isinstance(value, bool) else None
     except (ValueError, TypeError, pytest.UsageError) as error:
         raise pytest.UsageError(f"{key} must be true or false: {error}") from None
 

@@ -15,6 +15,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.history import encode_history
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.source.spans import Spans
@@ -30,8 +31,9 @@ from pytest_autograd.plugin.recordings import encode_first_steps
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
-from pytest_autograd.rerun.probe.check import Probe
+from pytest_autograd.rerun.probe import probe_checks
 from pytest_autograd.run.policies import Checks, RunPolicy
+from pytest_autograd.run.project_settings import ProjectSettings, project_settings
 from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
@@ -72,7 +74,7 @@ class ItemRunner(Runner):
 
     def checks(self) -> Checks:
         logs = [self.write_log.check()] if self.write_log else []
-        probes = [Probe] if self.collector.settings.probe else []
+        probes = probe_checks(self.collector.settings)
         return [*super().checks(), *COMPILED_CODE_CHECKS, *probes, *logs]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
@@ -98,13 +100,27 @@ def end_stacks_at_pytest() -> None:
     RUNNER_FILES.update(runner.__code__.co_filename for runner in runners)
 
 
+def _with_options(config: pytest.Config, options: Options) -> ProjectSettings:
+    """Return `[tool.autograd]`, with what the command line and the ini keys add to it."""
+    try:
+        project = project_settings(config.rootpath)
+        return ProjectSettings(
+            project.strict if options.strict is None else options.strict,
+            project.allowed.union(*map(Kind.parse_all, options.allow)),
+            (*project.user_code, *options.user_code),
+        )
+    except ValueError as error:
+        raise pytest.UsageError(text.printable(str(error))) from None
+
+
 class RunTests:
     """The plugin that wraps each phase of each test."""
 
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config = config
         self._options = options
-        self._spans = Spans(config.rootpath, UserCode(options.user_code))
+        self._project = _with_options(config, options)
+        self._spans = Spans(config.rootpath, UserCode(self._project.user_code))
         self._stops = Stops(config, options, self._spans)
         self._store = Store(config.rootpath)
         self._run: ItemRunner | None = None
@@ -240,13 +256,14 @@ class RunTests:
         self._spans.is_user_code.add(str(item.path))
         keep_locals = self._stops.need_locals and not is_first_run
         settings = Settings(
-            marking.allowed,
-            options.strict,
+            marking.allowed | self._project.allowed,
+            self._project.strict,
             options.gradcheck,
             keep_locals,
             record_history=bool(options.html),
             describe=options.describe,
             probe=options.probe,
+            user_code=self._project.user_code,
             **self._recording,
         )
         run = self._run = ItemRunner(item, self._spans, settings, self._stops, is_first_run)

@@ -27,12 +27,12 @@ from autograd_diagnosis.source.user_code import UserCode
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
-from pytest_autograd.rerun.probe.check import Probe
+from pytest_autograd.rerun.probe import probe_checks
 from pytest_autograd.rerun.rewind.resume import Resumer
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import RunChild
-from pytest_autograd.run.page_file import discard_page, write_page
+from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
 from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.recordings import steps_in_words
@@ -63,12 +63,13 @@ class StandaloneRunner(Runner):
         owner: str | None = None,
         report: Path | None = None,
         html: Path | None = None,
+        sarif: Path | None = None,
     ) -> None:
         """`owner` names the cache entry. Without one, nothing is cached."""
         self.root = root or Path.cwd()
         if html is not None:
             settings = replace(settings, record_history=True)
-        super().__init__(hooks, Spans(self.root, UserCode()), settings, run_child)
+        super().__init__(hooks, Spans(self.root, UserCode(settings.user_code)), settings, run_child)
         self.command: Command | None = None
         # If this is set, it is called in the program's own thread for a finding that fails it.
         self.interrupt: Callable[[Finding], None] | None = None
@@ -77,6 +78,7 @@ class StandaloneRunner(Runner):
         self._owner = owner
         self._report = report
         self._html = html
+        self._sarif = sarif
         self._rank, self._world_size = rank_and_world_size()
         self._store = Store(self.root)
         self._pid, self._thread = os.getpid(), threading.get_ident()
@@ -105,13 +107,15 @@ class StandaloneRunner(Runner):
     def start(self) -> None:
         if self._report is not None:  # Or a run that is killed would leave the last one's.
             self._write(self._report, self._write_report)
+        if self._sarif is not None:
+            self._write(self._sarif, self._write_sarif)
         if self._html is not None:
             discard_page(self._html, self.root)
         super().start()
         self._patches.enter_context(self.watch_threads())
 
     def checks(self) -> Checks:
-        probes = [Probe] if self.collector.settings.probe else []
+        probes = probe_checks(self.collector.settings)
         return [*super().checks(), *COMPILED_CODE_CHECKS, *probes]
 
     def policy_for(self, adapter: Adapter) -> RunPolicy:
@@ -278,6 +282,8 @@ class StandaloneRunner(Runner):
                 self._store.drop_ranks(self._owner, self._world_size)
         if self._report is not None:
             self._write(self._report, self._write_report)
+        if self._sarif is not None:
+            self._write(self._sarif, self._write_sarif)
         if self._html is not None:
             self._write(self._html, self._write_page)
 
@@ -297,6 +303,9 @@ class StandaloneRunner(Runner):
 
     def _write_page(self, file: Path) -> None:
         write_page(file, Report(self.findings, self.runs), self.root, self.histories)
+
+    def _write_sarif(self, file: Path) -> None:
+        save_sarif(file, Report(self.findings, self.runs), self.root)
 
     def _write_report(self, file: Path) -> None:
         save_report(file, Report(self.findings, self.runs), self.root, self._rank, self._world_size)

@@ -5,6 +5,7 @@ import atexit
 import builtins
 import contextlib
 import importlib.machinery
+import importlib.metadata
 import os
 import pkgutil
 import runpy
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.model.finding import Finding
+from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.cache import Command
 from autograd_diagnosis.output.files import Format, output_file
@@ -30,9 +32,11 @@ from pytest_autograd.rerun.rewind.start import rewind_settings
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Ticket
 from pytest_autograd.run.patches import Patches
+from pytest_autograd.run.project_settings import project_settings
 from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.standalone.child import ChildRunner, run_child
 from pytest_autograd.standalone.launchers import launcher_command
+from pytest_autograd.standalone.manual import explanation
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 from pytest_autograd.standalone.terminal import say
@@ -66,8 +70,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     add("--report", metavar="FILE", type=Path, help="also write the findings to FILE, as JSON")
     add("--html", metavar="FILE", type=Path, help="also write a page with graphs and timelines")
+    add("--sarif", metavar="FILE", type=Path, help="also write the findings as SARIF 2.1.0")
     add("--keep-going", action="store_true", help="do not end the program at the first finding")
-    add("--strict", action="store_true", help="count warnings as errors")
+    add("--strict", action=argparse.BooleanOptionalAction, help="count warnings as errors")
+    add("--allow", metavar="KIND", action="append", default=[], help="tolerate a kind of finding")
     add("--gradcheck", action="store_true", help="test custom Functions, which runs them again")
     add("--probe", action="store_true", help="run the model again, to see samples or time mix")
     add("--describe", action="store_true", help="print what the program optimises, at its end")
@@ -78,9 +84,16 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--resume", metavar="FILE", help="start at the step of a snapshot, under the full trace")
     add("--child", type=Ticket.load, help=argparse.SUPPRESS)
     add("--from-step", metavar="N", type=_step, default=1, help="trace from the Nth backward on")
+    add("--explain", metavar="KIND", help="print an example of that kind with its fix, and exit")
+    add("--version", action="store_true", help="print the version, and exit")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
+    if options.version:
+        print(f"pytest-autograd {importlib.metadata.version('pytest-autograd')}")
+        parser.exit()
+    if options.explain is not None:
+        _explain(parser, options.explain)
     options.is_module = options.module is not None
     options.program = (options.module or []) + options.script
     if options.program[:1] == ["--"]:
@@ -94,6 +107,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             _check_script(options.program[0])
         options.report = options.report and output_file(options.report, Format.REPORT)
         options.html = options.html and output_file(options.html, Format.PAGE)
+        options.sarif = options.sarif and output_file(options.sarif, Format.SARIF)
         options.rewinding = rewind_settings(options.rewind, options.snapshot, options.resume)
         is_light = bool(options.rewinding) or options.from_step > 1
         options.recording = recording_settings(options.record, options.compare, is_light)
@@ -102,6 +116,16 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     if options.rewinding and options.from_step > 1:
         parser.error("--from-step does not go with --rewind, --snapshot or --resume")
     return options
+
+
+def _explain(parser: argparse.ArgumentParser, name: str) -> None:
+    hooks_for(Path.cwd())  # Plugins may define kinds.
+    try:
+        kind = Kind.parse(name)
+    except ValueError as error:
+        parser.error(text.printable(str(error)))
+    print(text.for_stream(explanation(kind), sys.stdout))
+    parser.exit()
 
 
 def _check_script(name: str) -> None:
@@ -126,7 +150,11 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
             say(f"autograd-run: {error}")
             return CANNOT_RUN
     is_file = _set_up_python(options.program, options.is_module)
-    runner = _make_runner(options)
+    try:
+        runner = _make_runner(options)
+    except ValueError as error:
+        say(text.printable(f"autograd-run: error: {error}"))
+        return CANNOT_RUN
     RUNNER_FILES.update([__file__, runpy.run_path.__code__.co_filename])
 
     status: int | str | None = None
@@ -169,10 +197,15 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
     else:
         debug = options.debug or options.listen is not None
         path = os.path.abspath(target)
+        folder = root if options.is_module else Path(path).parent
+        hooks = hooks_for(folder)  # The plugins come first, as they may define kinds.
+        project = project_settings(folder, root)
         runner = StandaloneRunner(
-            hooks_for(root if options.is_module else Path(path).parent),
+            hooks,
             Settings(
-                strict=options.strict,
+                allowed=project.allowed.union(*map(Kind.parse_all, options.allow)),
+                strict=project.strict if options.strict is None else options.strict,
+                user_code=project.user_code,
                 gradcheck=options.gradcheck,
                 keep_locals=debug,
                 from_backward=options.from_step,
@@ -186,6 +219,7 @@ def _make_runner(options: argparse.Namespace) -> StandaloneRunner:
             owner=f"-m {target}" if options.is_module else relative_path(path, root),
             report=options.report,
             html=options.html,
+            sarif=options.sarif,
         )
         runner.command = Command(tuple(options.program), options.is_module, str(root))
         runner.interrupt = None if options.keep_going else _end_program

@@ -1,12 +1,14 @@
 """`watch()`: detection for a `with` block, as in a notebook."""
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import TracebackType
 
+from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.errors import AutogradError
 from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind
@@ -15,18 +17,33 @@ from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.run.project_settings import project_settings
 from pytest_autograd.run.recordings import recording_settings
 from pytest_autograd.run.runner import running
 from pytest_autograd.standalone import terminal
 from pytest_autograd.standalone.child import run_child
+from pytest_autograd.standalone.figures import Figures
 from pytest_autograd.standalone.plugins import hooks_for
 from pytest_autograd.standalone.runner import StandaloneRunner
 
 __tracebackhide__ = True
 
+OnStep = Callable[[int, dict[str, float]], object]
+
 
 class _BlockRunner(StandaloneRunner):
     """Prints warnings alone. A finding that fails the block goes into its exception."""
+
+    on_step: OnStep | None = None
+
+    @functools.cached_property
+    def _figures(self) -> Figures:
+        return Figures(self.spans)
+
+    def stepped(self, record: StepRecord) -> None:
+        if self.on_step is not None:
+            with self.paused():
+                self.on_step(record.number, self._figures.of(record))
 
     def show(self, finding: Finding) -> None:
         settings = self.collector.settings
@@ -47,7 +64,7 @@ class watch:
         keep_going: bool = False,
         debug: bool = False,
         report: str | os.PathLike[str] | None = None,
-        strict: bool = False,
+        strict: bool | None = None,
         gradcheck: bool = False,
         html: str | os.PathLike[str] | None = None,
         rewind: bool = False,
@@ -57,17 +74,23 @@ class watch:
         probe: bool = False,
         record: str | os.PathLike[str] | None = None,
         compare: str | os.PathLike[str] | None = None,
+        on_step: OnStep | None = None,
     ) -> None:
+        if on_step is not None and not callable(on_step):
+            raise TypeError("on_step must be a function that takes a step's number and a dict")
+        self._on_step = on_step
         self.findings: list[Finding] = []
         code = sys._getframe(1).f_code
         is_file = os.path.isfile(code.co_filename)
         folder = Path(code.co_filename).absolute().parent if is_file else Path.cwd()
         # The plugins come first, as they may define kinds. In a test, they are pytest's.
         self._hooks = running[-1].hooks if running else hooks_for(folder)
+        project = project_settings(folder, Path.cwd())
         self._settings = Settings(
-            Kind.parse_all(allow),
-            strict,
+            project.allowed | Kind.parse_all(allow),
+            project.strict if strict is None else strict,
             gradcheck,
+            user_code=project.user_code,
             keep_locals=debug,
             describe=describe,
             probe=probe,
@@ -93,6 +116,7 @@ class watch:
             report=self._report,
             html=self._html,
         )
+        self._runner.on_step = self._on_step
         self._runner.interrupt = None if self._settings.keep_going else self._raise
         self.findings, self._raised = [], []
         self._runner.start()

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import random
+import re
 import runpy
 from pathlib import Path
 
@@ -149,6 +150,26 @@ def test_a_float_mask_is_found_whatever_the_targets(torch, tmp_path, monkeypatch
         assert len(block.findings) == (convert is torch.clone)
     assert "mask = convert" in block.findings[0].cause.source[0]
     assert "`mask != 0`" in block.findings[0].help
+
+
+@pytest.mark.parametrize("has_a_hook", [False, True])
+def test_the_description_gives_each_terms_share_of_the_gradient(
+    torch, has_a_hook, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    weight, calls = torch.nn.Parameter(torch.ones(4)), []
+    with watch(probe=True, describe=True):
+        for _ in range(3):
+            hidden = weight * 1
+            if has_a_hook:
+                hidden.register_hook(calls.append)
+            loss = (hidden + 100).mean()
+            loss += 0.75 * hidden.sum()
+            loss.backward()
+    said = capsys.readouterr().err
+    assert re.findall(r"share of the gradient is (.*)", said) == ["25%", "75%"] * (not has_a_hook)
+    assert ("were not measured" in said) == has_a_hook and "fault" not in said
+    assert weight.grad.tolist() == [3.0] * 4 and len(calls) == 3 * has_a_hook
 
 
 FAILING_TESTS = """

@@ -79,7 +79,10 @@ def test_a_planted_fault_is_named(architecture, fault):
         assert_names(fault, assert_trains, model, step_of(model, batch))
     elif architecture.task == "ImageClassification":
         assert_independent(model, batch)
-    elif architecture.task != "MaskedLM":
+    elif architecture.task == "Seq2SeqLM":
+        ids = batch["input_ids"]
+        assert_names(fault, assert_causal, model, {"input_ids": ids, "decoder_input_ids": ids + 0})
+    elif architecture.is_causal:
         assert_names(fault, assert_causal, model, batch)
 
 

@@ -11,6 +11,7 @@ from autograd_diagnosis.output.summary import closing_line, withdrawal
 from autograd_diagnosis.trace.collector import Settings
 from pytest_autograd.run.children import Children
 from pytest_autograd.run.patches import Patches
+from pytest_autograd.run.project_settings import project_settings
 from pytest_autograd.standalone.child import run_child
 from pytest_autograd.standalone.notebook.outputs import Outputs
 from pytest_autograd.standalone.plugins import hooks_for
@@ -26,7 +27,11 @@ class NotebookRunner(StandaloneRunner):
     subject = "cell"
 
     def __init__(self, outputs: Outputs) -> None:
-        super().__init__(hooks_for(Path.cwd()), Settings(record_history=True), run_child)
+        hooks, project = hooks_for(Path.cwd()), project_settings(Path.cwd())
+        settings = Settings(
+            project.allowed, project.strict, user_code=project.user_code, record_history=True
+        )
+        super().__init__(hooks, settings, run_child)
         self.is_in_cell = False
         self._outputs = outputs
         self._cell_patches = Patches()
