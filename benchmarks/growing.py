@@ -51,10 +51,72 @@ def rows_with_gradients(rows):
     out.sum().backward()
 
 
+def _train(model, parameters, steps=4):
+    optimizer = torch.optim.SGD(parameters, lr=0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(torch.randn(2, 4)).square().mean().backward()
+        optimizer.step()
+
+
+class _Residual(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + 0.01 * self.layer(x).tanh()
+
+
+def modules(count):
+    model = torch.nn.Sequential(*(_Residual() for _ in range(count)))
+    _train(model, model.parameters())
+
+
+def stack_depth(depth):
+    """A recursion with an op at each level, as over a tree."""
+
+    def descend(x, levels):
+        return descend((x * weight).tanh(), levels - 1) if levels else x
+
+    weight = torch.ones(4, requires_grad=True)
+    for _ in range(5):
+        descend(torch.ones(4), depth).sum().backward()
+
+
+def remade_optimizers(count):
+    """Each task of a search fits a model of its own, and all of them are kept."""
+    models = [torch.nn.Linear(4, 1) for _ in range(count)]
+    for model in models:
+        _train(model, model.parameters(), steps=2)
+
+
+def hidden_layers(count):
+    """Layers in a plain list, which no optimizer gets. This draws a warning."""
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(4, 1)
+            self.blocks = [_Residual() for _ in range(count)]
+
+        def forward(self, x):
+            for block in self.blocks:
+                x = block(x)
+            return self.head(x)
+
+    model = Model()
+    _train(model, model.parameters(), steps=12)
+
+
 SIZES = {
     data_set_with_a_nan: 2000,
     table_of_infs: 200,
     reused_batch_norm: 100,
     grad_in_a_loop: 100,
     rows_with_gradients: 500,
+    modules: 100,
+    stack_depth: 80,
+    remade_optimizers: 50,
+    hidden_layers: 30,
 }
