@@ -51,7 +51,8 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     variables = dict(shown)
     # Before Python 3.13, a function's frame keeps that dict. The program may hold it too.
     is_ours = type(shown) is dict and sys.getrefcount(shown) <= 3
-    if is_ours and frame.f_code.co_flags & inspect.CO_OPTIMIZED and frame.f_trace is None:
+    is_debugged = frame.f_trace is not None and sys.gettrace() is not None
+    if is_ours and frame.f_code.co_flags & inspect.CO_OPTIMIZED and not is_debugged:
         for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars):
             shown.pop(name, None)
     return variables

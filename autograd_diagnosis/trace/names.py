@@ -8,6 +8,8 @@ from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
 
+_MANY_NAMESAKES = 32
+
 
 def leaf_name(state: TraceState, spans: Spans, tensor: Tensor) -> str:
     """Return its path in its model, else the variable that it was first given to, else ""."""
@@ -23,6 +25,27 @@ def leaf_name(state: TraceState, spans: Spans, tensor: Tensor) -> str:
     return ""
 
 
+class _Namesakes:
+    """Hands out "weight", "weight (2)" and so on. A new leaf takes the name of one that is gone."""
+
+    def __init__(self, name: str) -> None:
+        self._unused = numbered(name)
+        self._owners: dict[str, LeafRecord] = {}
+        self._free: list[str] = []
+        self._next_search = 0
+
+    def name_for(self, leaf: LeafRecord) -> str:
+        if not self._free and len(self._owners) >= self._next_search:
+            owners = self._owners.items()
+            self._free = [name for name, owner in reversed(owners) if owner.tensor is None]
+            # Where very many are all alive, a search for each new one would take quadratic time.
+            is_futile = not self._free and len(self._owners) > _MANY_NAMESAKES
+            self._next_search = 2 * len(self._owners) if is_futile else 0
+        name = self._free.pop() if self._free else next(self._unused)
+        self._owners[name] = leaf
+        return name
+
+
 class UniqueNames:
     """The names of one run's weights. A second model's are as "fc.bias (2)"."""
 
@@ -30,14 +53,12 @@ class UniqueNames:
         self._state = state
         self._spans = spans
         self._names: WeakTable[str] = WeakTable()
-        self._owners: dict[str, LeafRecord] = {}
+        self._namesakes: dict[str, _Namesakes] = {}
 
     def of(self, tensor: Tensor) -> str:
-        """A new weight takes over the name of one that is gone."""
         if (known := self._names.find(tensor)) is not None:
             return known
-        for name in numbered(leaf_name(self._state, self._spans, tensor) or "parameter"):
-            if name not in self._owners or self._owners[name].tensor is None:
-                break
-        self._owners[name] = self._state.leaf(tensor)
-        return self._names.put(tensor, name)
+        name = leaf_name(self._state, self._spans, tensor) or "parameter"
+        if name not in self._namesakes:
+            self._namesakes[name] = _Namesakes(name)
+        return self._names.put(tensor, self._namesakes[name].name_for(self._state.leaf(tensor)))
