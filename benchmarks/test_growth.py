@@ -1,5 +1,6 @@
 """Prints how cost grows with detection, and with size; see `docs/benchmark.md`."""
 
+import gc
 import re
 import subprocess
 import sys
@@ -72,10 +73,14 @@ def growth(run, size):
     times = {size: [], 10 * size: []}
     for _ in range(ROUNDS):
         for each, seconds in times.items():
+            # Only the larger run would pay for a collection of all that PyTorch has imported.
+            gc.collect()
+            gc.freeze()
             with detection():
                 start = time.perf_counter()
                 run(each)
                 seconds.append(time.perf_counter() - start)
+            gc.unfreeze()
     return min(times[10 * size]) / min(times[size])
 
 

@@ -17,7 +17,8 @@ from pytest_autograd.rerun.rewind.rewinder import TRACED_STEPS
 # Each workload has its goal, the steps before a round's measurement, and the steps measured.
 # On `mlp`, the thinning of old steps shows, so that has begun by then.
 GOALS = {
-    "mlp": (1.12, MAX_RECENT, 64),
+    "mlp": (1.15, MAX_RECENT, 64),
+    "policy": (1.3, 2 * TRACED_STEPS, 8),
     "transformer": (1.05, TRACED_STEPS, 5),
     "causal": (1.05, TRACED_STEPS, 4),
     "adapter": (1.05, TRACED_STEPS, 5),

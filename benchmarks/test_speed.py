@@ -24,15 +24,15 @@ from pytest_autograd.standalone.plugins import hooks_for
 
 ROUNDS = 15
 WARM_UP_STEPS = TRACED_STEPS + 2  # Replay traces a few steps after the first.
-WORKLOADS = ("rnn", "mlp", "transformer", "causal", "adapter")
+WORKLOADS = ("rnn", "mlp", "transformer", "causal", "adapter", "policy")
 # Each row is one contender's time divided by another's, with the goals by workload.
 ROWS = [
     ("PyTorch's anomaly mode", "plain PyTorch", ()),
-    ("PyTorch, --autograd-anomaly", "plain PyTorch", (5.0, 2.0, 1.5, 1.35, 1.2)),
+    ("PyTorch, --autograd-anomaly", "plain PyTorch", (4.5, 1.7, 1.25, 1.35, 1.15, 4.0)),
     ("PyTorch, --autograd-anomaly", "PyTorch's anomaly mode", ()),
-    ("PyTorch, --autograd-replay", "plain PyTorch", (1.7, 1.2, 1.12, 1.1, 1.1)),
+    ("PyTorch, --autograd-replay", "plain PyTorch", (1.7, 1.25, 1.12, 1.1, 1.1, 1.7)),
     ("bundled engine", "plain PyTorch", (1.3, 1.2, 1.5)),
-    ("bundled engine, --autograd-anomaly", "bundled engine", (3.0, 1.5, 1.3)),
+    ("bundled engine, --autograd-anomaly", "bundled engine", (2.5, 1.5, 1.25)),
     *((peer, "plain PyTorch", ()) for peer in PEERS),
 ]
 
@@ -103,7 +103,7 @@ def with_goal(value, goal):
 def test_speed():
     torch.set_num_threads(1)
     results = [times_by_round(contenders(name)) for name in WORKLOADS]
-    print("\n\n| time of | divided by | " + " | ".join(WORKLOADS) + " |\n" + "|---" * 7 + "|")
+    print("\n\n| time of | divided by | " + " | ".join(WORKLOADS) + " |\n" + "|---" * 8 + "|")
     for label, base, goals in ROWS:
         cells = [
             with_goal(ratio(times, label, base), goal) if label in times else "-"

@@ -6,7 +6,7 @@ A backbone, a teacher or a target network that is simply left out shows none of 
 import ast
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from autograd_diagnosis.history.record import OutsiderRecord
@@ -55,6 +55,24 @@ class PlainAttributes(WeakTable[dict[str, Site]]):
     """For each module, where its containers and its unregistered tensors were set."""
 
 
+@dataclass
+class _Attribute:
+    """One of those attributes, as it is at a step."""
+
+    module: Any
+    site: Site
+    value: Any
+    accident: Accident | None = None
+
+
+class _Place(NamedTuple):
+    """Where such an attribute holds a leaf."""
+
+    attribute: _Attribute
+    path: str
+    item: Any  # The leaf, or the layer that it belongs to.
+
+
 class Accidents(Recorder):
     """Notes how models are put together, to tell later why a weight was left out."""
 
@@ -63,6 +81,7 @@ class Accidents(Recorder):
         self._modules = self.state.sites.modules
         self._extras = self.state.extras
         self._plain = self.state.table(PlainAttributes)
+        self._places: WeakTable[dict[int, list[_Place]]] = WeakTable()  # By the step's event.
         self._born: WeakTable[int] = WeakTable()
         self._late: WeakTable[Late] = WeakTable()
         self._unfrozen: WeakTable[Late] = WeakTable()
@@ -115,7 +134,7 @@ class Accidents(Recorder):
         if self._is_borrowed(tensor):
             return None
         return (
-            self._hidden(tensor)
+            self._hidden(tensor, step)
             or self._added_late(tensor)
             or self._unfrozen_late(tensor)
             or self._made_in_forward(tensor)
@@ -134,17 +153,27 @@ class Accidents(Recorder):
         holders = self._modules.holders(tensor)
         return bool(holders) and not holders[0][0].training and holders[-1][0].training
 
-    def _hidden(self, tensor: Tensor) -> Accident | None:
-        for module, sites in self._plain.pairs():
-            for attribute, site in list(sites.items()):
-                value = vars(module).get(attribute)
-                found = next(
-                    (x for x in self._weights_in(value, attribute) if x[1] is tensor), None
-                )
-                if found is not None and self._is_hidden(module, value, tensor, found[2]):
-                    name = f"{self._modules.path(module)}.{found[0]}".removeprefix(".")
-                    return self._explain_hidden(site, value, tensor, name)
+    def _hidden(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
+        places = self._places.find(step) or self._places.put(step, self._places_by_leaf())
+        for attribute, path, item in places.get(id(tensor), ()):
+            module, value = attribute.module, attribute.value
+            if self._is_hidden(module, value, tensor, item):
+                name = f"{self._modules.path(module)}.{path}".removeprefix(".")
+                if attribute.accident is None or not isinstance(value, _CONTAINERS):
+                    attribute.accident = self._explain_hidden(attribute.site, value, tensor)
+                is_plain_tensor = not self._extras.is_parameter(tensor)
+                return replace(attribute.accident, name=name, may_be_an_input=is_plain_tensor)
         return None
+
+    def _places_by_leaf(self) -> dict[int, list[_Place]]:
+        """One search serves all leaves, as a plain list may hide hundreds of layers."""
+        places: dict[int, list[_Place]] = {}
+        for module, sites in self._plain.pairs():
+            for name, site in list(sites.items()):
+                attribute = _Attribute(module, site, vars(module).get(name))
+                for path, leaf, item in self._weights_in(attribute.value, name):
+                    places.setdefault(id(leaf), []).append(_Place(attribute, path, item))
+        return places
 
     def _weights_in(
         self, value: Any, path: str, depth: int = 0
@@ -179,7 +208,7 @@ class Accidents(Recorder):
         is_registered = any(each is tensor for each in parameters)
         return not is_registered and (not parameters or self._has_held(self._modules.root(module)))
 
-    def _explain_hidden(self, site: Site, value: Any, tensor: Tensor, name: str) -> Accident:
+    def _explain_hidden(self, site: Site, value: Any, tensor: Tensor) -> Accident:
         location = self.spans.locate(site)
         statement = location.statement
         given = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
@@ -208,7 +237,7 @@ class Accidents(Recorder):
             if not is_plain_tensor and (leaf_last := make_leaf_last(location)) is not None:
                 fix = leaf_last[1]
         help = f"write `{' '.join(fix.split())}`" if fix else help
-        return Accident(site, location, label, help, fix, name, is_plain_tensor)
+        return Accident(site, location, label, help, fix)
 
     def _container_for(self, value: Any, depth: int = 1) -> tuple[str, list[str]]:
         """Return the class that registers what a container holds, and those for the ones inside."""
