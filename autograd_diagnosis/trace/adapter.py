@@ -41,7 +41,7 @@ class Adapter(ABC):
         self.optimizers = Optimizers(self.trace)
         self.loaders = Loaders(self.trace)
         self.is_active = False  # While this is false, whatever is installed only passes calls on.
-        self.level = Level.PASSES  # The highest that any of the runs needs.
+        self.level = Level.PASSES  # That of the innermost run.
         self._runs: list[Dispatch] = []
 
     @abstractmethod
@@ -136,10 +136,11 @@ class Adapter(ABC):
             self.uninstall()
 
     def _runs_changed(self) -> None:
-        level = max((each.level for each in self._runs), default=Level.PASSES)
+        innermost = self._runs[-1] if self._runs else self._idle
+        level = innermost.level
         if level is Level.OPS and self.level is not Level.OPS:
             self.state.first_sequence_nr = self.trace.engine.next_sequence_nr()
         self.level = level
-        self.trace.switch_to(self._runs[-1] if self._runs else self._idle)
+        self.trace.switch_to(innermost)
         self.trace.traces_ops = level is Level.OPS
         self.level_changed()

@@ -133,9 +133,13 @@ class Call(Event):
 class CompiledSite(Site):
     """Where compiled code was called, with what an eager run of it has shown."""
 
-    name = ""  # Of the function, or of the module's class.
     is_only_compiled_wrong = False
     doubt = "it could not be run again"  # Why no eager run has named an op inside it.
+
+    def __init__(self, name: str, site: Site) -> None:
+        super().__init__(site.op, site.stack, site.module)
+        self.name = name  # Of the function, or of the module's class.
+        self.locals = site.locals
 
 
 class CompiledCall(Call):
@@ -158,9 +162,7 @@ class CompiledCall(Call):
         self.run_eagerly = run_eagerly
         self.may_step = False  # It can reach an optimizer.
         self.passes = 0  # How many backward passes it has begun.
-        site = self.site
-        self._site = self.compiled_site = CompiledSite(site.op, site.stack, site.module)
-        self.compiled_site.name, self.compiled_site.locals = name, site.locals
+        self._site = self.compiled_site = CompiledSite(name, self.site)
 
     def add_operands(self, tensors: Iterable[Tensor]) -> None:
         self.operands = list({id(each): each for each in (*self.operands, *tensors)}.values())

@@ -17,6 +17,7 @@ from autograd_diagnosis.trace.events import (
     Clearing,
     Clipping,
     CompiledCall,
+    CompiledSite,
     Failure,
     Fetch,
     ModuleCall,
@@ -84,6 +85,9 @@ class EventHandler:
 
     def compiled_call_started(self, call: CompiledCall) -> None:
         """Compiled code is about to run. The other events of an op follow."""
+
+    def untraced_compiled_call(self, site: CompiledSite) -> None:
+        """Compiled code is about to run, as or in an outer call that the policy has asked for."""
 
     def node_created(self, node: Node, record: NodeRecord, call: Call | None) -> None:
         """An op has made a node. There is no call where a backward formula has made it."""

@@ -89,7 +89,12 @@ def parallelize(model, way):
 
 
 def train(way, fault, late):
-    """Train with one fault. Those that strike once do so in step `late + 3`, on rank 1."""
+    """Train with one fault. Those that strike once do so in step `late + 3`, on rank 1.
+
+    With "same-" before its name, it strikes on all ranks, as where they share a batch.
+    """
+    is_hit = fault.startswith("same-") or dist.get_rank() == 1
+    fault = fault.removeprefix("same-")
     model = Net(fault)
     if fault == "freeze":
         model.body.requires_grad = False  # freeze
@@ -107,7 +112,7 @@ def train(way, fault, late):
     if fault == "cast":
         model.double().float()  # cast
     for step in range(1, late + STEPS + 1 + 2 * (fault == "some-steps")):
-        is_bad = step == late + 3 and dist.get_rank() == 1
+        is_bad = step == late + 3 and is_hit
         x = torch.randn(6, 4)
         x[:, 0] *= fault != "adam"
         if fault == "loaded" and is_bad:

@@ -48,6 +48,22 @@ WARNINGS = scenarios(
     ("some-steps", "unsynced-gradient", ("ddp",)),
     ("no-sync", "unsynced-gradient", ("ddp",)),
 )
+# Under a rewind these strike in step 13, which is not traced. Every rank's gradients show them.
+LATE_NANS = scenarios(
+    ("division", "nan-forward", ("fsdp", "fsdp1", "ddp", "hybrid")),
+    ("sqrt", "nan-gradient", ("fsdp", "fsdp1", "fsdp1-orig", "ddp")),
+    ("checkpoint", "nan-gradient", ("fsdp",)),
+    ("loaded", "nan-forward", ("fsdp", "ddp")),
+    ("same-division", "nan-forward", ("tp", "both")),
+    ("same-sqrt", "nan-gradient", ("tp", "both")),
+)
+UNSEEN_BY_SOME_RANKS = ["tp/division", "fsdp/other-shard"]
+LATE_SKIPS = ["fsdp/all-skipped", "ddp/all-skipped"]
+REWOUND_WARNINGS = [name for name in WARNINGS if name.startswith(("fsdp/", "tp/", "ddp/"))]
+REWOUND_HEALTHY = [
+    *(f"{way}/healthy" for way in (*SHARDED, "fsdp1", "ddp", "llama", "sequence", "meta")),
+    "fsdp/all-repaired",
+]
 HEALTHY = [
     *(f"{way}/healthy" for way in (*EVERY_WAY, "mixed", "hybrid", "ddp", *PROGRAMS)),
     *(f"{way}/repaired" for way in ("fsdp", "fsdp1", "fsdp1-orig")),
@@ -69,6 +85,9 @@ OTHERS = [
 def results(tmp_path_factory):
     """For each scenario, what each rank gave. FSDP with tensor parallelism takes four ranks."""
     names = [name + level for name in HEALTHY for level in ("/plain", *LEVELS)]
+    compared = [*REWOUND_HEALTHY, *LATE_NANS, *LATE_SKIPS]
+    names += [name + level for name in compared for level in ("/long", "/rewind")]
+    names += [f"{name}/rewind" for name in (*REWOUND_WARNINGS, *UNSEEN_BY_SOME_RANKS)]
     names += [*NANS, *WARNINGS, *OTHERS, *ERRORS]
     found = {}
     for size in (2, 4):
@@ -87,7 +106,7 @@ def results(tmp_path_factory):
 
 def causes(rank, name):
     """Return the severity and kind of each finding, and whether it is on the scenario's line."""
-    marks = {name, name.split("/")[1]}
+    marks = {name, name.split("/")[1].removeprefix("same-")}
     return [(x["severity"], x["kind"], not marks.isdisjoint(x["marks"])) for x in rank["findings"]]
 
 
@@ -98,6 +117,32 @@ def test_a_healthy_run_is_unchanged_and_has_no_finding(results, name, level):
         assert watched["findings"] == []
         assert watched["weights"] == plain["weights"]
         assert watched["collectives"] == plain["collectives"]
+
+
+@pytest.mark.parametrize("name", REWOUND_HEALTHY)
+def test_a_rewind_leaves_a_healthy_run_unchanged(results, name):
+    for plain, watched in zip(results[f"{name}/long"], results[f"{name}/rewind"], strict=True):
+        assert watched["findings"] == []
+        assert watched["weights"] == plain["weights"]
+        assert watched["collectives"] == plain["collectives"]
+
+
+@pytest.mark.parametrize("name", [*LATE_NANS, *LATE_SKIPS])
+def test_the_ranks_run_a_bad_step_again_and_change_nothing(results, name):
+    ranks = results[f"{name}/rewind"]
+    expected = ("error", LATE_NANS[name]) if name in LATE_NANS else ("warning", "nan-gradient")
+    for number, (plain, rank) in enumerate(zip(results[f"{name}/long"], ranks, strict=True)):
+        has_made_it = number == 1 or "same" in name
+        assert causes(rank, name) == [(*expected, True)] * has_made_it
+        assert all(each["step"] == 13 for each in rank["findings"])
+        assert rank["weights"] == plain["weights"]
+
+
+@pytest.mark.parametrize("name", UNSEEN_BY_SOME_RANKS)
+def test_a_step_that_some_ranks_find_healthy_is_not_run_again(results, name):
+    (finding,) = [each for rank in results[f"{name}/rewind"] for each in rank["findings"]]
+    assert finding["severity"] == "error" and "`autograd-run --from-step 13`" in finding["text"]
+    assert "could not be run again without the other ranks" in finding["text"]
 
 
 @pytest.mark.parametrize("name", [*NANS, "dtensor/log"])
@@ -124,11 +169,13 @@ def test_an_error_of_every_rank(results, name):
         assert causes(rank, name) == [("error", ERRORS[name], True)]
 
 
-@pytest.mark.parametrize("name", WARNINGS)
-def test_every_rank_has_the_warning_and_one_prints_it(results, name):
-    for rank in results[name]:
+@pytest.mark.parametrize(
+    ("name", "level"), [*((x, "") for x in WARNINGS), *((x, "/rewind") for x in REWOUND_WARNINGS)]
+)
+def test_every_rank_has_the_warning_and_one_prints_it(results, name, level):
+    for rank in results[name + level]:
         assert causes(rank, name) == [("warning", WARNINGS[name], True)]
-    assert sum(rank["printed"].count("warning[") for rank in results[name]) == 1
+    assert sum(rank["printed"].count("warning[") for rank in results[name + level]) == 1
 
 
 @pytest.mark.parametrize("way", SHARDED)

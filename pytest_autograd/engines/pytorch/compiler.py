@@ -15,6 +15,7 @@ import torch
 from autograd_diagnosis.source.sites import variables_of
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.compiled import CompiledOp
+from autograd_diagnosis.trace.events import CompiledSite
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.steps import Step
@@ -163,6 +164,9 @@ class Compiler:
             running.step.begin((), {})
         elif finish := trace.outer_call("", function, args, kwargs):
             running.finish, trace.thread.is_in_outer_call = finish, True
+        if running.step is None and trace.thread.is_in_outer_call and not trace.traces_ops:
+            site = CompiledSite(_name_of(compiled), trace.sites.capture("compiled call", frame))
+            trace.guarded(trace.emit, "untraced_compiled_call", site)
         if trace.traces_ops and not trace.thread.is_muted:
             extras = trace.state.extras
             eager = extras.in_modes(extras.modes())(functools.partial(function))

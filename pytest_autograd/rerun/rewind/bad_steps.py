@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autograd_diagnosis.checks.errors.non_finite.check import NonFinite
+from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
+from autograd_diagnosis.trace.evidence import listed
 from autograd_diagnosis.trace.handler import Context
 from pytest_autograd.rerun.rewind.harm import Harm, NonFiniteValues
 from pytest_autograd.rerun.rewind.noter import Noter
@@ -72,7 +74,7 @@ class BadSteps:
         self.prepare(step if bad.leaves else None)
         second = SecondRun(self._noter, verdict.with_other_ranks)
         try:
-            second.run()
+            second.run(bad.leaves)
         except Exception as error:
             self._trace.fault(error)
         self._collector.clues.reason_not_replayable = second.reason_not_replayable
@@ -125,14 +127,35 @@ class BadSteps:
             return
         self._collector.clues.reason_not_replayable = second.reason_not_replayable or _NOT_BACK
         if bad.leaves and not self._is_ours_to_report(second, bad):
+            check.follow_received(bad.leaves, passes[-1].note.site)
             return
         kind = Kind.NAN_FORWARD if bad.has_bad_loss else Kind.NAN_GRADIENT
         victim = "the loss" if bad.has_bad_loss else "a gradient"
-        diagnosis = harm.describe(kind, victim, passes[-1].note.site, passes[0].number)
+        if second.compiled_calls and not second.reason_not_replayable:
+            diagnosis = self._blame_compiled_code(kind, victim, second)
+        else:
+            diagnosis = harm.describe(kind, victim, passes[-1].note.site, passes[0].number)
         if bad.leaves and not is_scaled:
             check.follow_untraced(bad.leaves, diagnosis)
         else:
             harm.warn(diagnosis)
+
+    def _blame_compiled_code(self, kind: Kind, victim: str, second: SecondRun) -> Diagnosis:
+        """The second run was finite, and in it the step's compiled code ran eagerly."""
+        site, doubt = second.compiled_calls[0], ""
+        if others := sorted({each.name for each in second.compiled_calls} - {site.name}):
+            doubt = f"it also calls the compiled {listed(others)}"
+        elif second.compiled_code_draws:
+            doubt = "it draws random numbers, which may differ"
+        site.is_only_compiled_wrong = not doubt
+        site.doubt = f"run again eagerly, the step gave finite values, but {doubt}"
+        return self._harm.diagnose(
+            kind,
+            f"a NaN or inf reached {victim} in a step that calls the compiled `{site.name}`",
+            site,
+            "the step is finite where this runs eagerly",
+            uncertain=not site.is_only_compiled_wrong,
+        )
 
     def _is_ours_to_report(self, second: SecondRun, bad: NonFiniteValues) -> bool:
         """One rank is enough to say that the origin was not seen. It should have the bad loss."""

@@ -9,7 +9,15 @@ from typing import Any
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.containers import cloned, rebuilt
 from autograd_diagnosis.trace.engine import Modes, Tensor
-from autograd_diagnosis.trace.events import Assignment, Backward, Call, Fetch, tensors_in, values_in
+from autograd_diagnosis.trace.events import (
+    Assignment,
+    Backward,
+    Call,
+    CompiledSite,
+    Fetch,
+    tensors_in,
+    values_in,
+)
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import Op
@@ -115,6 +123,10 @@ class Noter(Recorder):
         if op.draws:
             note.random_state = self.streams.read()
         return functools.partial(self._finish, note, targets)
+
+    def untraced_compiled_call(self, site: CompiledSite) -> None:
+        if (note := self.notes.unfinished) is not None:
+            note.compiled.setdefault(site.name, site)
 
     def batch_fetched(self, fetch: Fetch) -> None:
         self.notes.without_graph.clear()  # An evaluation may keep its results, but not its batches.

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from autograd_diagnosis.history.record import PassRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Modes, Tensor
+from autograd_diagnosis.trace.events import CompiledSite
 from autograd_diagnosis.trace.random_state import RandomState
 from autograd_diagnosis.trace.tables import WeakTable, now
 from pytest_autograd.rerun.rewind.module_state import ModuleState
@@ -50,6 +51,7 @@ class Note:
     random_state: RandomState | None = None
     module_state: ModuleState | None = None
     is_training: bool = True
+    compiled: dict[str, CompiledSite] = field(default_factory=dict)  # What it has called, by name.
     nodes: range = range(0)  # The sequence numbers of the nodes that it has made.
     size: int = NOTE_BYTES  # With the tensors that it was the first to keep.
     time: int = field(default_factory=now)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_diagnosis.model.errors import error_text
@@ -38,6 +39,7 @@ class SecondRun(Recorder):
         self.reason_not_replayable = ""
         self.has_stopped = False  # It could not run to its end.
         self.twins: list[tuple[Tensor, Tensor]] = []  # The program's tensors, with this run's.
+        self.compiled_code_draws = False  # If so, it has drawn other numbers than this eager run.
         self._noter = noter
         self._passes = {each.note: each for each in noter.notes.passes}
         self._with_other_ranks = with_other_ranks
@@ -51,6 +53,7 @@ class SecondRun(Recorder):
             self.reason_not_replayable = _OUTSIDE_MODULES
         roots = noter.notes.bad_tests if error is None else noter.notes.alive()
         self._notes = history_of([*roots, *self._passes, *self._loose_ends])
+        self.compiled_calls = [site for note in self._notes for site in note.compiled.values()]
         self._wanted = {(x.note, x.position) for note in self._notes for x in note.operands}
 
     def outline(self) -> list[str] | None:
@@ -62,9 +65,10 @@ class SecondRun(Recorder):
             talking = [x for x in self._notes if not x.op or x in self._passes or self._talks(x)]
         return [self.reason_not_replayable, *(x.op or type(x.function).__name__ for x in talking)]
 
-    def run(self) -> None:
+    def run(self, more_leaves: Sequence[Tensor] = ()) -> None:
+        """The notes lack the leaves that only a pass inside another has reached."""
         noter, collector, adapter = self._noter, self.collector, self.context.adapter
-        leaves = [x for each in self._passes.values() for x in each.leaves]
+        leaves = [*(x for each in self._passes.values() for x in each.leaves), *more_leaves]
         with self.engine.unobserved():
             gradients = {id(x): (x, x.grad) for x in leaves}
             is_sharded = any(map(self.state.extras.needs_other_ranks, leaves))
@@ -100,10 +104,11 @@ class SecondRun(Recorder):
             raise _CannotRun(ALONE)
 
     def after_op(self, call: Call) -> None:
-        if self._running is None or not call.records:
+        if self._running is None:
             return
         note, first = self._running
-        for result in call.results:
+        self.compiled_code_draws |= call.op.draws and bool(note.compiled)
+        for result in call.results if call.records else ():
             if (node := self.engine.grad_fn(result)) is not None:
                 position = self.engine.sequence_nr(node) - first, result.output_nr
                 if (note, position) in self._wanted:

@@ -152,6 +152,25 @@ def test_only_the_compiled_code_is_wrong(backend, function, kind):
     assert any("only the compiled code is wrong" in note for note in finding.notes)
 
 
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (norm, "only the compiled code is wrong: run eagerly, `norm` gives finite values"),
+        (length, "only the compiled code is wrong: run eagerly, `length` gives finite values"),
+        (lambda x: norm(x * torch.rand(4)), "but it draws random numbers"),
+    ],
+    ids=["forward", "backward", "random"],
+)
+def test_a_rewind_names_compiled_code_that_alone_is_wrong(function, words):
+    compiled, layer = torch.compile(function, backend="aot_eager"), nn.Linear(4, 4, bias=False)
+    optimizer, scales = torch.optim.SGD(layer.parameters(), 0.01), iter([1] * 12 + [0, 1, 1])
+    with pytest.raises(AutogradError), watch(rewind=True) as block:
+        train(layer, optimizer, lambda x: compiled(layer(x * next(scales))).mean(), 15)  # the call
+    (finding,) = block.findings
+    assert (finding.step, causes([finding])[0][1]) == (13, "the call")
+    assert words in "".join(finding.notes)
+
+
 def test_the_compiler_is_not_blamed_where_numbers_are_drawn():
     compiled = torch.compile(lambda x: norm(x * torch.rand(4)), backend="aot_eager")
     x = torch.zeros(2, 4, requires_grad=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import random
 
 import pytest
@@ -252,6 +253,17 @@ def has_a_custom_function(torch, model, optimizer):
             return gradient / ctx.saved_tensors[0], None
 
     train_on(torch, optimizer, lambda x, y: Scale.apply(model(x)[:, 0], y).square().mean())
+
+
+@loop("error")
+def has_a_reentrant_checkpoint(torch, model, optimizer):
+    checkpoint = importlib.import_module(f"{torch.__name__}.utils.checkpoint").checkpoint
+
+    def loss(x, y):
+        output = checkpoint(model, x.requires_grad_(), use_reentrant=True)
+        return (output[:, 0].square() * y).sqrt().mean()
+
+    train_on(torch, optimizer, loss)
 
 
 @loop("error")

@@ -69,6 +69,13 @@ def test_keep_going_never_ends_a_run_and_stays_light(torch, capsys):
     assert "1 error in 50 backward passes, of which 10 were" in capsys.readouterr().err
 
 
+def test_a_block_inside_a_full_trace(torch):
+    model = make_model(torch)
+    with pytest_autograd.watch() as outer:
+        finding = finding_of(lambda: train(model, adam(torch, model), make_loader(torch)))
+    assert names_the_cause(finding) and finding.step == 13 and not outer.findings
+
+
 def test_allowed_kinds_and_ignored_lines_end_nothing(torch):
     def ignored(model, x, y):
         return model(x).mean() * y.log().mean()  # autograd: ignore[nan-forward]

@@ -17,7 +17,7 @@ from autograd_diagnosis.explain.nodes import node_values
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.backlog import Backlog, detached_call, detached_run
 from autograd_diagnosis.recorders.loss_terms import LossTerms
-from autograd_diagnosis.source.sites import Locals
+from autograd_diagnosis.source.sites import Locals, Site
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf, shares_storage
@@ -255,11 +255,20 @@ class NonFinite(Check):
 
     def follow_untraced(self, leaves: Sequence[Tensor], diagnosis: Diagnosis) -> None:
         """The gradients of `leaves` are not finite, and `diagnosis` has all that is known of it."""
-        taints = self._forward.of(leaves[0].grad, diagnosis.stack.site)
-        taints[0].origin.source = Source.UNSEEN  # No other rank is going to report it.
+        taints = self._taint_gradients(leaves, diagnosis.stack.site, Source.UNSEEN)
+        self._sinks.gradients_found(leaves, Pending(taints, diagnosis))
+
+    def follow_received(self, leaves: Sequence[Tensor], site: Site) -> None:
+        """In the pass at `site`, which was not traced, another rank has spoilt these gradients."""
+        origin = self._taint_gradients(leaves, site, Source.REMOTE)[0].origin
+        origin.is_gradient, origin.is_first_sight = True, False
+
+    def _taint_gradients(self, leaves: Sequence[Tensor], site: Site, source: Source) -> Taints:
+        taints = self._forward.of(leaves[0].grad, site)
+        taints[0].origin.source = source
         for leaf in leaves:
             self._forward.taint(leaf.grad, taints)
-        self._sinks.gradients_found(leaves, Pending(taints, diagnosis))
+        return taints
 
     def _taints_of_gradients(self, step: OptimizerEvent) -> Taints:
         gradients = [tensor.grad for tensor, _ in step.parameters] if self._tainted else []
