@@ -13,6 +13,7 @@ from autograd_diagnosis.recorders.cuts import leaves_behind, likeliest_first
 from autograd_diagnosis.source.definitions import attribute_definition, definition_of
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.events import CompiledSite
 from autograd_diagnosis.trace.evidence import listed
 from autograd_diagnosis.trace.evidence import weights as counted
 from autograd_diagnosis.trace.handler import Context
@@ -115,6 +116,9 @@ class UnmovedWeights(Check):
         if cut := next(iter(cuts), None) or (None if use.has_graph else log.cuts.cut_at(use.site)):
             what, help = describe_cut(self.spans, cut)
             return Obstacle(cut.site, what, "the graph is cut here", help, cut=cut)
+        if isinstance(use.site, CompiledSite):
+            message, help = "compiled code leaves a part out", "run it eagerly to see the line"
+            return Obstacle(use.site, message, "no gradient comes from this call", help)
         site, location = dropped or (use.site, None)
         message, label = "a result never reaches backward", "the loss does not depend on this"
         return Obstacle(site, message, label, f"use this result; {_OR_FREEZE}", location)

@@ -116,6 +116,14 @@ def test_time_may_come_first(torch):
     assert failure_of(assert_independent, lstm, x)
 
 
+def test_the_result_may_be_an_object_and_the_layer_is_shown(torch):
+    policy = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Softmax(0))
+    (finding,) = failure_of(
+        assert_independent, lambda x: torch.distributions.Normal(policy(x), 1), torch.randn(4, 3)
+    )
+    assert "Softmax(0)" in finding.spans[1].source[0]
+
+
 def test_a_mask_may_be_an_input(torch):
     layer, x = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), torch.randn(4, 4, 4)
     later = torch.nn.Transformer.generate_square_subsequent_mask(4)

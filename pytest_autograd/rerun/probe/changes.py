@@ -4,7 +4,8 @@ New values are taken from other entries of the same tensor, so that they are val
 in the vocabulary, probabilities sum to 1, and sorted lengths stay sorted.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +65,14 @@ def change_positions(
         if not new.select(dim, cut).equal(tensor.select(dim, cut)):
             return Change(changed, {sequence: new}, is_of_positions=True)
     return Change(changed, {sequence: _altered(subject, tensor, where)}, is_of_positions=True)
+
+
+def telling_first(cuts: Iterable[int], length: int) -> list[int]:
+    """Put first the cuts that share no factor with the length.
+
+    From half of the positions on, a wrong reshape moves just half of the heads, which looks right.
+    """
+    return sorted(dict.fromkeys(cuts), key=lambda cut: math.gcd(cut, length) > 1)
 
 
 def resized(subject: Subject, tensor: Tensor, dims: Sequence[int], step: int) -> Tensor:

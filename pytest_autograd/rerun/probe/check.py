@@ -11,7 +11,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
-from autograd_diagnosis.trace.containers import rebuilt, tensors_of
+from autograd_diagnosis.trace.containers import rebuilt
 from autograd_diagnosis.trace.engine import Array, Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call, ModuleCall, NodeRun, Receipt, values_in
 from autograd_diagnosis.trace.graph import nodes_behind, record_of
@@ -19,12 +19,18 @@ from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 from pytest_autograd.rerun.probe import intent
 from pytest_autograd.rerun.probe.added_mask import AddedMask
-from pytest_autograd.rerun.probe.changes import change_positions
+from pytest_autograd.rerun.probe.changes import change_positions, telling_first
 from pytest_autograd.rerun.probe.explain import Explainer
 from pytest_autograd.rerun.probe.rows import Rows, RowSources, Source
 from pytest_autograd.rerun.probe.samples import find_batch, main_input, sample_changes
-from pytest_autograd.rerun.probe.search import CannotProbeError, Output, Search
-from pytest_autograd.rerun.probe.subject import OutputKey, Subject, current_autocast
+from pytest_autograd.rerun.probe.search import Output, Search
+from pytest_autograd.rerun.probe.subject import (
+    CannotProbeError,
+    OutputKey,
+    Subject,
+    current_autocast,
+    outputs_in,
+)
 from pytest_autograd.rerun.probe.targets import Shift, prediction_and_targets, shifts_of
 
 __tracebackhide__ = True
@@ -109,7 +115,7 @@ class Probe(Check):
     def module_returned(self, call: ModuleCall) -> None:
         noted, self._running = self._running, None
         if noted is not None:
-            for number, tensor in enumerate(tensors_of(call.result, self.engine.tensor_type)):
+            for number, tensor in enumerate(outputs_in(call.result, self.engine.tensor_type)):
                 self._watch(noted, ("output", number), tensor)
 
     def after_op(self, call: Call) -> None:
@@ -291,7 +297,7 @@ class Probe(Check):
             # predicted, so that none of them ends a prefix.
             predicted = [int(t) + 1 for t in np.flatnonzero(scored[sample]) if t + 1 < shape[dim]]
             middle = len(predicted) // 2
-            cuts = dict.fromkeys([*predicted[middle : middle + 2], *predicted[:1]])
+            cuts = telling_first([*predicted[middle : middle + 2], *predicted[:1]], shape[dim])
             changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
             effects = search.effects
             found = search.find(changes, {noted.predictions: Output(axes, is_scored)})

@@ -77,8 +77,8 @@ class Explainer:
         if cause is not entry:
             others.append(self._spans.span(entry.site, Role.STEP, "this expects the other order"))
             label = "this repeats the whole batch, and not each sample"
-        elif entry.layer is not None and not others:
-            others += self._spans_of(self._definition(entry.layer), "the layer is made here")
+        elif not others:
+            others += self._spans_of(self._layer_definition(entry), "the layer is made here")
         site = self._as_called_by_the_program(cause.site)
         place = self._spans.locate(site)
         others = [x for x in others if (x.path, x.line) != (place.path, place.start[0])]
@@ -94,6 +94,14 @@ class Explainer:
             return [self._spans.span(mask.maker.site, Role.STEP, "its mask is made here")]
         location = None if mask is None else self._definition(mask.outside)
         return self._spans_of(location, "its mask is made here")
+
+    def _layer_definition(self, entry: OpRun) -> Location | None:
+        """For an op in one of the engine's layers, return where that or its holder is made."""
+        state = self._subject.state
+        if not type(entry.module).__module__.startswith(f"{state.extras.api.__name__}."):
+            return None
+        holders = (holder for holder, _ in state.sites.modules.holders(entry.module))
+        return next(filter(None, map(self._definition, (entry.module, *holders))), None)
 
     def _definition(self, value: object) -> Location | None:
         frames, is_user_code = self._check.user_frames(), self._spans.is_user_code

@@ -48,7 +48,8 @@ class OpRun:
     number: int
     op: Op
     site: Site
-    layer: Any  # The engine's own recurrent or attention module that made the call, if one did.
+    module: Any  # The innermost that was running.
+    layer: Any  # That module, if it is one of the engine's recurrent or attention layers.
     operands: list[Value]
     results: list[Value] = field(default_factory=list)
 
@@ -92,7 +93,9 @@ class Flow:
             operands = operands[: call.op.reads_first_only]
         given = list(map(self._value_of, operands))
         given += [self._value_of(x._base) for x in call.written if x._base is not None]
-        run = OpRun(self._ops, call.op, call.site, self._layer_of(call), given)
+        module = self._module_of(call)
+        layer = module if self._is_layer(module) else None
+        run = OpRun(self._ops, call.op, call.site, module, layer, given)
         for key, tensor in zip(keys, tensors, strict=True):
             value = self._describe(tensor)
             value.maker = run
@@ -160,15 +163,15 @@ class Flow:
                 return id(code), positions(code, offset)
         return None
 
-    def _layer_of(self, call: Call) -> Any:
-        """One engine runs such a layer as one op, and another as many."""
-        nn, module_call = self._state.extras.api.nn, self._state.engine.module_call
+    def _module_of(self, call: Call) -> Any:
+        module_call = self._state.engine.module_call
         frames = (each for each in live_frames(call.frame) if each.f_code is module_call)
-        module = next((frame.f_locals["self"] for frame in frames), None)
-        is_layer = isinstance(
-            module, nn.RNNBase | nn.modules.rnn.RNNCellBase | nn.MultiheadAttention
-        )
-        return module if is_layer else None
+        return next((frame.f_locals["self"] for frame in frames), None)
+
+    def _is_layer(self, module: Any) -> bool:
+        """One engine runs such a layer as one op, and another as many."""
+        nn = self._state.extras.api.nn
+        return isinstance(module, nn.RNNBase | nn.modules.rnn.RNNCellBase | nn.MultiheadAttention)
 
 
 def _are_permuted(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

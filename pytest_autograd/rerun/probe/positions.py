@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from autograd_diagnosis.trace.engine import Tensor
-from pytest_autograd.rerun.probe.changes import change_positions, resized
-from pytest_autograd.rerun.probe.search import CannotProbeError, Dependence, Output, Search
-from pytest_autograd.rerun.probe.subject import OutputKey, Subject
+from pytest_autograd.rerun.probe.changes import change_positions, resized, telling_first
+from pytest_autograd.rerun.probe.search import Dependence, Output, Search
+from pytest_autograd.rerun.probe.subject import CannotProbeError, OutputKey, Subject
 
 _MAX_CUTS = 16
 _MAX_RESIZED_RUNS = 64
@@ -111,7 +111,7 @@ def _is_mask(subject: Subject, at: int) -> bool:
 
 def _cuts(length: int) -> list[int]:
     """Return the positions from which to change a sequence. The middle shows the cause best."""
-    ends = [x for step in range(3) for x in (length // 2 + step, 1 + step, length - 1 - step)]
+    ends = [start + step for start in (length // 2, length - 3, 1) for step in range(3)]
     spread = range(1, length, max(length // (_MAX_CUTS - len(ends)), 1))
     cuts = [*ends, *(range(1, length) if length <= _MAX_CUTS else spread)]
-    return [cut for cut in dict.fromkeys(cuts) if 0 < cut < length][:_MAX_CUTS]
+    return telling_first([x for x in dict.fromkeys(cuts) if 0 < x < length][:_MAX_CUTS], length)

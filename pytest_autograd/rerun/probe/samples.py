@@ -7,8 +7,8 @@ import numpy as np
 
 from autograd_diagnosis.trace.engine import Tensor
 from pytest_autograd.rerun.probe.changes import Change, change_samples, resized
-from pytest_autograd.rerun.probe.search import CannotProbeError, Dependence, Output, Search
-from pytest_autograd.rerun.probe.subject import OutputKey
+from pytest_autograd.rerun.probe.search import Dependence, Output, Search
+from pytest_autograd.rerun.probe.subject import CannotProbeError, OutputKey
 
 
 @dataclass

@@ -15,15 +15,17 @@ from pytest_autograd.rerun.probe.confinement import (
     moved_elements,
 )
 from pytest_autograd.rerun.probe.flow import Flow, OpRun, Value
-from pytest_autograd.rerun.probe.subject import Outcome, OutputKey, Replacements, Subject
+from pytest_autograd.rerun.probe.subject import (
+    CannotProbeError,
+    Outcome,
+    OutputKey,
+    Replacements,
+    Subject,
+)
 
 __tracebackhide__ = True
 
 REPEATS = ("repeat", "tile")
-
-
-class CannotProbeError(ValueError):
-    """The runs cannot show whether the model is right."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ _MAX_COMPARED_ELEMENTS = 2**24  # Of larger logits, only the first classes are c
 _MIN_COMPARED_CLASSES = 256
 
 
+class CannotProbeError(ValueError):
+    """The runs cannot show whether the model is right."""
+
+
 @dataclass
 class Outcome:
     """What one run gave."""
@@ -73,6 +77,8 @@ class Subject:
         self.batch_statistics: list[tuple[Tensor, Tensor]] | None = None
         # Half precision hides a small dependence in its rounding, so float32 is tried first.
         weights = {id(x): x for module in self.modules for x in module.parameters(recurse=False)}
+        if any(type(each).__name__.startswith("Uninitialized") for each in weights.values()):
+            raise CannotProbeError("a lazy layer has no weights yet; call the model once first")
         self._is_widened = sum(x.numel() for x in weights.values()) <= _MAX_WIDENED_WEIGHTS
 
     def unmask_left_padding(self) -> None:
@@ -101,7 +107,7 @@ class Subject:
                 with nullcontext() if self._is_widened else self._autocast():
                     result = self.model(*args, **kwargs)
             with quietly(self.state):
-                for number, tensor in enumerate(tensors_of(result, engine.tensor_type)):
+                for number, tensor in enumerate(outputs_in(result, engine.tensor_type)):
                     observer.note_output(("output", number), tensor)
             return observer.outcome
         raise ValueError("the model takes an optimizer's step in its forward pass")
@@ -200,6 +206,13 @@ def quietly(state: TraceState) -> Iterator[None]:
             yield
     finally:
         state.thread.is_muted = was_muted
+
+
+def outputs_in(result: Any, tensor_type: type) -> list[Tensor]:
+    """Return the tensors in a model's result, which may also be an object, as a distribution is."""
+    tensors = list(tensors_of(result, tensor_type))
+    rebuilt(result, tensor_type, tensors.append)
+    return list({id(each): each for each in tensors}.values())
 
 
 def current_autocast(api: Any, tensors: list[Tensor]) -> Callable[[], Any]:

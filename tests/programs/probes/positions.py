@@ -72,6 +72,18 @@ def test_mask_comes_after_the_softmax():
     return Net(function), tokens()
 
 
+def test_heads_are_split_without_a_transpose():
+    """future-leak: `transpose` or `permute`"""
+    linear = nn.Linear(8, 8)
+
+    def function(h):
+        heads = h.view(len(h), 2, -1, 4)  # <- cause
+        heads = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return linear(heads.transpose(1, 2).flatten(2))
+
+    return Net(function, linear), tokens(3, 8)
+
+
 def test_encoder_layer_with_a_mask():
     """clean"""
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
