@@ -10,7 +10,8 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.containers import tensors_of
 from autograd_diagnosis.trace.events import Backward, Call, Failure
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Gate
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_PASSES = 16  # A test that compares gradients has few passes, and training is not slowed.
@@ -64,6 +65,9 @@ class FailedComparison(Check):
                 is_untrained = each.is_in_optimizer and not each.last_backward_with_gradient
                 if is_untrained and each.tensor is not None:
                     self._cut_off.put(each.tensor, cut)
+
+    def wants(self, op: Op) -> Gate:
+        return op.plain in _COMPARISONS or self._sources
 
     def after_op(self, call: Call) -> None:
         if self._cut_off and call.op.plain in _COMPARISONS:

@@ -80,7 +80,8 @@ class PaddingInLoss(EvidenceCheck):
         self._has_masks = False
         self._looks: Counter[TermOrigin] = Counter()  # Since the last one that showed the fault.
         self._seen: dict[TermOrigin, tuple[Site, Counts] | None] = {}  # In this step.
-        self._is_waiting = False  # A pass is still to reach a comparison.
+        self._compared: set[TermOrigin] = set()  # Passes are to measure their comparisons.
+        self.wants_nodes = self._compared
 
     def wants(self, op: Op) -> bool:
         return op.is_loss or op.plain in (*_MASKING_OPS, "sort", "sub", "gather")
@@ -100,7 +101,7 @@ class PaddingInLoss(EvidenceCheck):
             self._note_comparison(call)
 
     def node_finished(self, run: NodeRun) -> None:
-        if not self._is_waiting or run.record is None or run.backward.record is None:
+        if run.record is None or run.backward.record is None:
             return
         if (comparison := run.record.check_data.pop(PaddingInLoss, None)) is None:
             return
@@ -120,7 +121,8 @@ class PaddingInLoss(EvidenceCheck):
             explain = functools.partial(self._explain, step, origin, *fault) if fault else None
             self.weigh(origin, {"padding": explain} if explain else {})
         self._is_looking = any(self._looks[each] <= MAX_LOOKS for each in seen)
-        self._is_waiting &= self._is_looking
+        if not self._is_looking:
+            self._compared.clear()
 
     def _hidden_by(self, call: Call) -> Any:
         if call.op.plain in _PACKS:
@@ -153,7 +155,7 @@ class PaddingInLoss(EvidenceCheck):
             return
         self._seen.setdefault(origin, None)
         if self._paddings:
-            self._is_waiting = True
+            self._compared.add(origin)
             comparison = Comparison(origin, made_by, self.engine.copy(targets), [*self._paddings])
             for record in call.records:
                 record.check_data[PaddingInLoss] = comparison

@@ -66,6 +66,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         self._suspects: WeakTable[Suspect] = WeakTable()
         self._survey = Survey(self.engine, self._cuts)
         self._zeroed: dict[LeafRecord, Suspect] = {}  # Those whose flat op this pass looks for.
+        self.wants_nodes = self._zeroed
 
     @classmethod
     def suspects(cls, record: StepRecord) -> bool:
@@ -79,12 +80,13 @@ class WeightsWithoutGradient(EvidenceCheck):
             for tensor, suspect in self._suspects.pairs()
             if suspect.use.site and suspect.cause is None and suspect.searches < MAX_SEARCHES
         ]
-        self._zeroed = {self.state.leaf(t): each for t, each in open_cases if each.has_zeros}
+        self._zeroed.clear()
+        self._zeroed.update({self.state.leaf(t): each for t, each in open_cases if each.has_zeros})
         if len(self._zeroed) < len(open_cases):
             self._survey.add(backward)
 
     def node_finished(self, run: NodeRun) -> None:
-        if not self._zeroed or run.record is None:
+        if run.record is None:
             return
         op, engine = op_named(run.record.site.op), self.engine
         if not (op.is_flat or op.saturates):
@@ -113,7 +115,7 @@ class WeightsWithoutGradient(EvidenceCheck):
                 groups.setdefault(self.spans.place(suspect.cause.site), []).append(
                     (suspect, tensor)
                 )
-        self._zeroed = {}
+        self._zeroed.clear()
         if not any(each.use.site and not each.cause for _, each in self._suspects.pairs()) or (
             self._survey.steps > MAX_SEARCHES
         ):

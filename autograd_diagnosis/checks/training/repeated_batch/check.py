@@ -13,8 +13,8 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.events import Call, Fetch, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain
-from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.handler import Context, Gate
+from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import WeakTable
 
@@ -30,25 +30,30 @@ class RepeatedBatch(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._recorder = context.check(StepRecorder)
-        # It is None while the check rests.
-        self._data = StepData(self._recorder) if self.collector.has_optimizer else None
+        # It holds the data of the current step, and is empty while the check rests.
+        self._current = [StepData(self._recorder)] if self.collector.has_optimizer else []
         self._previous: WeakTable[StepData] = WeakTable()  # By optimizer.
         self._healthy_steps = 0
 
     def parameters_held(self, event: OptimizerEvent) -> None:
-        self._data, self._healthy_steps = StepData(self._recorder), 0
+        self._current[:], self._healthy_steps = [StepData(self._recorder)], 0
 
     def batch_fetched(self, fetch: Fetch) -> None:
-        if self._data is not None and not self._data.is_unclear:
-            self._data.add_fetch(fetch)
+        for data in self._current:
+            if not data.is_unclear:
+                data.add_fetch(fetch)
+
+    def wants(self, op: Op) -> Gate:
+        return self._current
 
     def after_op(self, call: Call) -> None:
-        data = self._data
-        if data is not None and not data.is_unclear and not self.state.thread.step_depth:
-            data.add_op(call)
+        for data in self._current:
+            if not data.is_unclear and not self.state.thread.step_depth:
+                data.add_op(call)
 
     def before_step(self, step: OptimizerEvent) -> None:
-        data, self._healthy_steps = self._data, self._healthy_steps + 1
+        data = next(iter(self._current), None)
+        self._healthy_steps += 1
         if data is not None and data.used and not data.is_unclear:
             previous = self._previous.find(step.optimizer)
             self._previous.put(step.optimizer, data)
@@ -57,7 +62,7 @@ class RepeatedBatch(EvidenceCheck):
             if explain:
                 self._healthy_steps = 0
         self._healthy_steps %= _STEPS_ASLEEP
-        self._data = StepData(self._recorder) if self._healthy_steps < _STEPS_AWAKE else None
+        self._current[:] = [StepData(self._recorder)] if self._healthy_steps < _STEPS_AWAKE else []
 
     def _fault(self, step: OptimizerEvent, data: StepData, previous: StepData) -> Explain | None:
         first, earlier = data.used[0], _checksums(previous.used)

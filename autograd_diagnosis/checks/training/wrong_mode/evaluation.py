@@ -10,9 +10,10 @@ from autograd_diagnosis.source.sites import Site, live_frames
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.events import Assignment, Call, Fetch, OptimizerEvent
 from autograd_diagnosis.trace.evidence import MIN_STEPS
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.modes import Modes, keeps_statistics
+from autograd_diagnosis.trace.ops import Op, Writes
 from autograd_diagnosis.trace.tables import WeakTable
 
 _ATTENTION = "scaled_dot_product_attention"
@@ -47,6 +48,7 @@ class EvaluationInTraining(Check):
         self._modes = context.check(Modes)
         self._trains: WeakTable[tuple[Site, int]] = WeakTable()  # Each model's last `train()`.
         self._outputs: WeakTable[_Forward] = WeakTable()  # By the tensors that come from one.
+        self.wants_ops_with_nodes = self._outputs
         self._scored: dict[tuple[int, ...], list[_Forward]] = {}  # By the place of the call.
         self._on_purpose: set[tuple[int, ...]] = set()
         self._models: WeakTable[bool] = WeakTable()  # Trained ones, and if their mode matters.
@@ -72,12 +74,13 @@ class EvaluationInTraining(Check):
         """Only ops show what such a batch is for, so replay has to run the test again."""
         self.collector.is_suspect |= self._is_in_training and not self.engine.is_grad_enabled()
 
+    def wants(self, op: Op) -> Gate:
+        return _may_depend_on_the_mode(op) or self._outputs
+
     def after_op(self, call: Call) -> None:
         if self._outputs and self._follow(call):
             return
-        if call.records or not self._models:
-            return
-        if "dropout" in call.name or call.name in _WITH_DROPOUT_INSIDE or call.targets:
+        if self._models and not call.records and _may_depend_on_the_mode(call.op):
             self._note_layer(call)
 
     def _note_layer(self, call: Call) -> None:
@@ -199,6 +202,11 @@ class EvaluationInTraining(Check):
             fix=fix,
             notes=[note],
         )
+
+
+def _may_depend_on_the_mode(op: Op) -> bool:
+    is_norm = op.writes is Writes.RUNNING_STATISTICS
+    return is_norm or "dropout" in op.name or op.name in _WITH_DROPOUT_INSIDE
 
 
 def _compares(call: Call, target: Any, rows: int, is_inside: bool) -> bool:
