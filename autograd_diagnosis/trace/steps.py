@@ -80,6 +80,7 @@ class Optimizers:
             succeeded = True
         finally:
             step.end(succeeded)
+            del step  # It holds this frame, and that cycle would keep the callers' locals alive.
         return result
 
     def scaled_step(self, scaler: Any, optimizer: Any, run: Callable[[], Any]) -> Any:

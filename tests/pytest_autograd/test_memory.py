@@ -95,6 +95,22 @@ def test_no_tensor_lives_longer(torch):
     assert all(plain[-1])
 
 
+def test_a_step_keeps_no_local_of_its_caller_alive(torch):
+    def train():
+        w, batch = torch.ones(3, requires_grad=True), torch.ones(3)
+        (w * batch).sum().backward()
+        torch.optim.SGD([w], lr=0.1).step()
+        return weakref.ref(batch)
+
+    train()  # PyTorch's first optimizer imports modules, which keeps frames.
+    gc.disable()
+    try:
+        with watch():
+            assert train()() is None
+    finally:
+        gc.enable()
+
+
 def test_peak_memory_is_that_of_the_tensors(tmp_path, monkeypatch):
     """On the bundled engine, whose arrays `tracemalloc` sees."""
     monkeypatch.chdir(tmp_path)
