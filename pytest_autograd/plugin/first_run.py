@@ -7,15 +7,18 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind, Severity
 from autograd_diagnosis.recorders.freeze_flags import FreezeFlags
 from autograd_diagnosis.trace.check import Check
+from autograd_diagnosis.trace.checksum import checksums
 from autograd_diagnosis.trace.errors import EngineError
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.tables import LeafRecord
 from pytest_autograd.run.policies import Checks, RunPolicy
 
 TRACED_STEPS = 4  # Of one optimizer.
 MAX_TRACED_STEPS = 16  # Of all optimizers together.
+MAX_COMPARED_PASSES = 8
 UNTRACED = (
     "in the passes that replay did not trace, it looked only for NaN, inf, hidden writes and "
     "suspect steps"
@@ -28,7 +31,14 @@ class FirstRun(RunPolicy):
     def start(self) -> None:
         warnings = [each for each in self.checks if issubclass(each, EvidenceCheck)]
         cheap = [each for each in self.checks if each.level < Level.OPS]
-        checks: Checks = [FreezeFlags, SuspectSteps, NonFiniteValues, *cheap, *warnings]
+        checks: Checks = [
+            FreezeFlags,
+            SuspectSteps,
+            SuspectUpdates,
+            NonFiniteValues,
+            *cheap,
+            *warnings,
+        ]
         self.adapter.start(self.collector, checks, Level.STEPS, self)
         self._is_tracing = False
         self._traced: Counter[str] = Counter()  # By optimizer.
@@ -85,6 +95,34 @@ class SuspectSteps(EvidenceCheck):
 
 def _no_finding(steps: int) -> None:
     """The steps are only counted here. The second run words the finding."""
+
+
+class SuspectUpdates(Check):
+    """Makes a test without steps suspect where a leaf changes while its gradient piles up."""
+
+    level = Level.STEPS
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._leaves: list[LeafRecord] = []  # Those of the last pass.
+        self._checksums: dict[LeafRecord, int] = {}
+
+    def backward_started(self, backward: Backward) -> None:
+        if not self._leaves or backward.record is None:
+            return
+        tensors = (leaf.tensor for leaf in self._leaves)
+        kept = [x for x in tensors if x is not None and x.grad is not None]
+        zeros = self.state.are_all_zero([each.grad for each in kept])
+        piling = [x for x, is_zero in zip(kept, zeros, strict=True) if not is_zero]
+        found = dict(zip(map(self.state.leaf, piling), checksums(self.state, piling), strict=True))
+        self.collector.is_suspect |= any(self._checksums.get(x, y) != y for x, y in found.items())
+        self._leaves, self._checksums = [], found
+
+    def backward_finished(self, backward: Backward) -> None:
+        is_early = self.collector.backward_count <= MAX_COMPARED_PASSES
+        if is_early and backward.record is not None and not self.collector.has_optimizer:
+            readable = (x for x, _ in backward.arrivals if self.engine.storage(x) is not None)
+            self._leaves = list(map(self.state.leaf, readable))
 
 
 class NonFiniteValues(Check):

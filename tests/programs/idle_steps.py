@@ -1,5 +1,7 @@
 """Steps that change nothing. Each fault stands beside the correct programs that look like it."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -45,6 +47,55 @@ def test_frozen_body_has_an_optimizer_of_its_own():
         error_of(model).backward()
         for optimizer in order:
             optimizer.step()
+
+
+def test_frozen_phase_comes_first():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.Adam(model[2].parameters())
+    model[2].requires_grad_(False)
+    fit(optimizer, lambda: error_of(model), steps=5)
+    model[2].requires_grad_(True)
+    fit(optimizer, lambda: error_of(model), steps=5)
+
+
+def test_critic_is_frozen_at_the_end():
+    """clean"""
+    generator, critic = network(), nn.Linear(1, 1)
+    generating, judging = (torch.optim.Adam(each.parameters()) for each in (generator, critic))
+    for step in range(12):
+        critic.requires_grad_(step < 5)
+        fit(judging, lambda: critic(generator(torch.randn(8, 4))).mean(), steps=1)
+        fit(generating, lambda: -critic(generator(torch.randn(8, 4))).mean(), steps=1)
+
+
+def test_optimizer_averages_a_teacher():
+    """clean"""
+    student, teacher = network(), network().requires_grad_(False)
+
+    class Average(torch.optim.Optimizer):
+        def step(self):
+            for p, q in zip(teacher.parameters(), student.parameters(), strict=True):
+                p.data.lerp_(q.data, 0.1)
+
+    average, optimizer = Average(teacher.parameters(), {}), torch.optim.Adam(student.parameters())
+    for _ in range(8):
+        optimizer.zero_grad()
+        error_of(student).backward()
+        average.step()
+        optimizer.step()
+
+
+def test_reptile():
+    """clean"""
+    model = network()
+    outer = torch.optim.SGD(model.parameters(), 0.5)
+    for _ in range(6):
+        fast = copy.deepcopy(model)
+        fit(torch.optim.SGD(fast.parameters(), 0.1), lambda fast=fast: error_of(fast), steps=3)
+        for p, q in zip(model.parameters(), fast.parameters(), strict=True):
+            p.grad = p.data - q.data
+        outer.step()
 
 
 def test_frozen_weights_are_given_gradients():
@@ -99,6 +150,23 @@ def test_temperature_is_loaded_after_its_optimizer():
     fit(optimizer, lambda: (scale - 1).square().sum())
 
 
+def test_agent_loads_a_saved_temperature():
+    """warning no-gradient: log_alpha"""
+    saved = {"log_alpha": torch.ones(1, requires_grad=True)}
+
+    class Agent:
+        def __init__(self):
+            self.log_alpha = torch.zeros(1, requires_grad=True)
+            self.optimizer = torch.optim.Adam([self.log_alpha])
+
+        def load(self, value):
+            self.log_alpha = value["log_alpha"]  # <- cause
+
+    agent = Agent()
+    agent.load(saved)
+    fit(agent.optimizer, lambda: (agent.log_alpha * torch.randn(8)).mean())
+
+
 def test_image_is_made_anew_after_each_step():
     """warning no-gradient: `image.copy_(...)`"""
     model, image = network(), torch.rand(8, 4, requires_grad=True)
@@ -132,6 +200,15 @@ def test_codes_take_turns_beside_an_input_with_a_gradient():
         optimizer.zero_grad()
         model(x + code + previous).square().mean().backward()
         optimizer.step()
+
+
+def test_code_is_frozen_by_a_detach():
+    """clean"""
+    model, code = network(), torch.zeros(4, requires_grad=True)
+    optimizer = torch.optim.Adam([code, *model.parameters()])
+    fit(optimizer, lambda: model(code + torch.randn(8, 4)).square().sum(), steps=4)
+    code = code.detach()
+    fit(optimizer, lambda: model(code + torch.randn(8, 4)).square().sum(), steps=6)
 
 
 def test_grown_tensor_is_given_to_the_optimizer():
@@ -177,6 +254,68 @@ def test_critic_only_passes_gradients_on():
     _judging = torch.optim.Adam(critic.parameters())
     optimizer = torch.optim.Adam(generator.parameters())
     fit(optimizer, lambda: critic(generator(torch.randn(8, 4))).mean(), steps=12)
+
+
+def test_target_network_has_an_unused_optimizer():
+    """clean"""
+    online = network()
+    target = copy.deepcopy(online)
+    optimizer, _unused = (
+        torch.optim.Adam(online.parameters()),
+        torch.optim.Adam(target.parameters()),
+    )
+    for x in torch.randn(12, 8, 4):
+        fit(optimizer, lambda x=x: F.mse_loss(online(x), 1 + 0.9 * target(x + 1)), steps=1)
+
+
+def test_saliency_is_read_at_the_end():
+    """clean"""
+    model = network()
+    _optimizer = torch.optim.Adam(model.parameters())
+    inputs = [torch.randn(8, 4, requires_grad=True) for _ in range(12)]
+    for x in inputs:
+        model.zero_grad()
+        model(x).sum().backward()
+    assert all(x.grad.abs().sum() > 0 for x in inputs)
+
+
+def test_gradients_are_checked_for_each_input():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(12):
+        optimizer.zero_grad()
+        error_of(model).backward()
+        assert all(p.grad is not None for p in model.parameters())
+
+
+def test_attack_with_its_own_optimizer():
+    """clean"""
+    model, delta = network(), torch.zeros(8, 4, requires_grad=True)
+    training = torch.optim.Adam(model.parameters())
+    attack = torch.optim.Adam([delta])
+    for _ in range(12):
+        training.zero_grad()
+        fit(attack, lambda: model(delta + 1).sum(), steps=1)
+
+
+def test_first_order_maml():
+    """clean"""
+    model = network()
+    outer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(8):
+        fast = copy.deepcopy(model)
+        inner = torch.optim.SGD(fast.parameters(), 0.1)
+        for _ in range(2):
+            inner.zero_grad()
+            error_of(fast).backward()
+            for p in fast.parameters():
+                p.data -= 0.1 * p.grad
+        inner.zero_grad()
+        error_of(fast).backward()
+        for p, q in zip(model.parameters(), fast.parameters(), strict=True):
+            p.grad = q.grad
+        outer.step()
 
 
 def test_long_accumulation():
@@ -258,6 +397,34 @@ def test_output_is_its_own_target():
     fit_policy(loss_of)
 
 
+def test_actor_cancels_beside_a_critic():
+    """warning no-gradient: cancel"""
+    actor, critic = network(), network(6)
+    acting, judging = (torch.optim.Adam(each.parameters()) for each in (actor, critic))
+
+    def loss_of():
+        log_p = actor(torch.randn(8, 4))
+        return ((log_p - log_p).exp() * torch.randn(8, 1)).mean()  # <- cause
+
+    for _ in range(8):
+        fit(judging, lambda: error_of(critic), steps=1)
+        fit(acting, loss_of, steps=1)
+
+
+def test_head_of_an_absent_task():
+    """clean"""
+    body, heads = network(), [nn.Linear(1, 1) for _ in range(2)]
+    optimizers = [torch.optim.Adam(each.parameters()) for each in (*heads, body)]
+    for _ in range(8):
+        y = body(torch.randn(8, 4))
+        masks = torch.ones(8, 1), torch.zeros(8, 1)
+        terms = [(head(y).square() * mask).mean() for head, mask in zip(heads, masks, strict=True)]
+        sum(terms).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
 def test_first_rewards_come_late():
     """clean"""
     rewards = iter([torch.zeros(4)] * 6 + [torch.arange(4.0)] * 2)
@@ -303,6 +470,17 @@ def test_weights_are_joined_before_the_loop():
     fit(torch.optim.SGD(parts, 0.1), lambda: whole.square().sum())
 
 
+def test_window_of_embeddings_is_trained_again():
+    """clean"""
+    table, window = nn.Embedding(8, 4), []
+    optimizer = torch.optim.SGD(table.parameters(), 0.1)
+    for i in range(12):
+        window = [*window[-1:], table(torch.tensor(i % 8))]
+        optimizer.zero_grad()
+        torch.stack(window).square().sum().backward(retain_graph=True)
+        optimizer.step()
+
+
 def test_view_is_taken_before_the_loop():
     """clean"""
     weight = torch.ones(4, requires_grad=True)
@@ -326,6 +504,44 @@ def test_descent_by_hand_never_clears():
         weight.square().sum().backward()  # <- cause
         velocity.mul_(0.9).add_(weight.grad.data)
         weight.data = weight.data - 0.01 * velocity  # <- step
+
+
+def test_attack_never_clears_its_perturbation():
+    """warning stale-gradient:"""
+    model, x = network(), torch.randn(8, 4)
+    delta = torch.zeros_like(x, requires_grad=True)
+    for _ in range(8):
+        model(x + delta).sum().backward()  # <- cause
+        delta.data = (delta + 0.01 * delta.grad.detach().sign()).clamp(-0.1, 0.1)
+
+
+def test_weights_are_perturbed_between_two_passes():
+    """clean"""
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    w = model[0].weight
+    for i in range(15):
+        error_of(model).backward()
+        kept = w.data.clone()
+        w.data.add_(0.1 * w.grad / w.grad.norm())
+        error_of(model).backward()
+        w.data = kept
+        if i % 5 == 4:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def test_weight_is_perturbed_and_updated_by_hand():
+    """clean"""
+    w = torch.ones(3, requires_grad=True)
+    for _ in range(8):
+        w.square().sum().backward()
+        kept = w.data.clone()
+        w.data.add_(0.1 * w.grad / w.grad.norm())
+        w.square().sum().backward()
+        w.data = kept
+        w.data -= 0.1 * w.grad
+        w.grad = None
 
 
 def test_descent_by_hand_clears():

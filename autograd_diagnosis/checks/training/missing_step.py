@@ -10,10 +10,11 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.check import Check
-from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import LONG_RUN, MIN_STEPS, listed, weights
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import LeafRecord
 
 MIN_UNCLEARED = 10  # Fewer passes than this may be the start of one accumulated step.
@@ -41,6 +42,7 @@ class MissingStep(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._unstepped: dict[int, _Unstepped] = {}  # By the optimizer's identity.
+        self._last_pass: PassRecord | None = None
 
     def parameters_held(self, event: OptimizerEvent) -> None:
         leaves = {leaf for _, leaf in event.parameters}
@@ -48,11 +50,27 @@ class MissingStep(Check):
             self._forget_those_with(leaves)
             self._unstepped[event.identity] = _Unstepped(type(event.optimizer).__name__, leaves)
 
+    def wants(self, op: Op) -> Gate:
+        return op.name == "grad" and self._unstepped
+
+    def after_op(self, call: Call) -> None:
+        """A pass whose `.grad` the program asks for has served a purpose, as in a test of it."""
+        leaf = self.state.leaves.find(call.operands[0])
+        for each in list(self._unstepped.values()) if call.result is not None else ():
+            last = next(reversed(each.passes), None)
+            is_own = leaf in each.leaves and last is self._last_pass
+            if last is not None and is_own and self.spans.is_direct(call.site):
+                each.passes.pop(last, None)
+
     def backward_finished(self, backward: Backward) -> None:
         record = backward.record
         if not self._unstepped or record is None or backward.has_run_hooks or backward.builds_graph:
             return
         reached = {self.state.leaf(x): x for x, grad in backward.arrivals if grad is not None}
+        is_parameter = self.state.extras.is_parameter
+        if not all(leaf.is_in_optimizer or is_parameter(x) for leaf, x in reached.items()):
+            return  # The pass may be for the gradient of an input.
+        self._last_pass = record
         is_traced = self.collector.traced_passes == self.collector.backward_count
         for each in list(self._unstepped.values()):
             if each.leaves.isdisjoint(reached) or len(each.passes) >= MAX_PASSES:

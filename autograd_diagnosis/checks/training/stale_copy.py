@@ -38,13 +38,24 @@ class StaleCopy(EvidenceCheck):
         is_due = self._steps < SEARCHED_STEPS or self.supported_steps()
         if not (is_due and backward.record and self.collector.step_count):
             return
-        for node in nodes_behind(map(self.engine.grad_fn, backward.roots)):
-            record = self.engine.record(node)
+        nodes = list(nodes_behind(map(self.engine.grad_fn, backward.roots)))
+        records = list(map(self.engine.record, nodes))
+        has_old_nodes = any(each and each.ran_in for each in records)
+        # An op that also reads a weight anew sees its updates. Its old results are a history.
+        anew = {
+            (record.site.key, parent)
+            for node, record in zip(nodes, records, strict=True)
+            if has_old_nodes and record is not None and not record.ran_in
+            for parent in parents_of(node)
+        }
+        for node, record in zip(nodes, records, strict=True):
             if record is None:
                 if self.engine.sequence_nr(node) < self.state.first_sequence_nr:
                     self._note(node, None, 0)
             elif record.ran_in and not op_named(record.site.op).views:
-                self._note(node, record.site, record.ran_in)
+                is_history = any((record.site.key, each) in anew for each in parents_of(node))
+                if not is_history:
+                    self._note(node, record.site, record.ran_in)
 
     def before_step(self, step: OptimizerEvent) -> None:
         copies, self._copies = self._copies, {}

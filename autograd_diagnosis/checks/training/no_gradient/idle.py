@@ -12,7 +12,7 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cuts
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed
+from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck, listed
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable, now
 
@@ -30,6 +30,8 @@ class IdleOptimizer(EvidenceCheck):
         self._built: WeakTable[tuple[Site, int]] = WeakTable()  # Where and when.
         self._last_pass: Site | None = None  # It is None once any optimizer has stepped after it.
         self._idle: list[int] = []  # The optimizers that have stepped for it in vain.
+        self._useful_steps: WeakTable[int] = WeakTable()  # By optimizer.
+        self._paused: set[int] = set()  # The idle optimizers that have trained before.
 
     @classmethod
     def suspects(cls, record: StepRecord) -> bool:
@@ -44,10 +46,16 @@ class IdleOptimizer(EvidenceCheck):
 
     def before_step(self, step: OptimizerEvent) -> None:
         last_pass, self._last_pass = self._last_pass, None
+        useful_steps = self._useful_steps.find(step.optimizer) or 0
         if not _is_idle(step.record):
-            for identity in (step.identity, *self._idle):  # The pass was for this optimizer.
+            self._useful_steps.put(step.optimizer, useful_steps + 1)
+            # The pass was for this optimizer, or the others are in a frozen phase.
+            for identity in (step.identity, *self._idle, *self._paused):
                 self.refute(identity)
+            self._paused.clear()
         elif last_pass is not None:
+            if useful_steps >= MIN_STEPS:
+                self._paused.add(step.identity)
             self._idle.append(step.identity)
             self.weigh(step.identity, {"idle": functools.partial(self._explain, step, last_pass)})
 
@@ -60,6 +68,7 @@ class IdleOptimizer(EvidenceCheck):
             return None
         held = [each.tensor for each in step.record.weights]
         site, built_at = self._built.find(step.optimizer) or (step.site, 0)
+        others = [self.spans.span(last_pass, Role.STEP, "no step applies this pass")]
         message = "none of the optimizer's weights gets a gradient"
         label = "the loss does not depend on these weights"
         help = "compute the loss with these weights, or give the optimizer those that it does use"
@@ -73,6 +82,7 @@ class IdleOptimizer(EvidenceCheck):
             )
             if freezes and (freezes[0].time > built_at or not is_other_model):
                 help = f"take this out if they are to learn; otherwise {help}"
+                others.append(self.spans.span(site, Role.STEP, "the optimizer gets them here"))
                 site, label = freezes[0].site, "they are frozen here"
         names = listed([each.name for each in step.record.weights])
         return self.diagnose(
@@ -82,7 +92,7 @@ class IdleOptimizer(EvidenceCheck):
             label,
             help=help,
             notes=[f"{names} got no gradient in {self.steps_of(step, count)}"],
-            others=[self.spans.span(last_pass, Role.STEP, "no step applies this pass")],
+            others=others,
         )
 
 

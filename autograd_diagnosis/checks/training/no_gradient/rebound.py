@@ -1,6 +1,8 @@
 """Finds a bare weight whose variable is bound to a new tensor after its optimizer was built."""
 
+import ast
 import functools
+from typing import NamedTuple
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.accidents import Accidents
@@ -8,7 +10,10 @@ from autograd_diagnosis.explain.variables import tensors_of_program
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.cuts import Cuts
+from autograd_diagnosis.source.names import assignments, last_name
+from autograd_diagnosis.source.search import statements_in
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck
@@ -16,6 +21,14 @@ from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_SEARCHES = 4  # Of the program's variables: as optimizers are built, and again at steps.
+
+
+class Rebinding(NamedTuple):
+    """How a weight has lost its variable."""
+
+    name: str
+    made: Site  # The op that made the new tensor.
+    assignment: Location | None  # It is given where another statement binds the name to that.
 
 
 class ReboundTensor(EvidenceCheck):
@@ -28,7 +41,7 @@ class ReboundTensor(EvidenceCheck):
         self._cuts = context.check(Cuts)
         self._accidents = context.check(Accidents)
         self._names: WeakTable[set[str]] = WeakTable()  # A weight's, when its optimizer was built.
-        self._found: WeakTable[tuple[Site, str]] = WeakTable()  # With the variable's name.
+        self._found: WeakTable[Rebinding] = WeakTable()
         self._builds = self._searches = 0
 
     @classmethod
@@ -51,7 +64,7 @@ class ReboundTensor(EvidenceCheck):
             self._searches += 1
             self._search(left_out)
         causes = {
-            self.spans.place(found[0]): functools.partial(self._explain, step, *found)
+            self.spans.place(found.made): functools.partial(self._explain, step, found)
             for found in filter(None, map(self._found.find, left_out))
         }
         self.weigh(step.identity, causes)
@@ -71,7 +84,9 @@ class ReboundTensor(EvidenceCheck):
             lost = (self._names.find(weight) or set()) - still.get(id(weight), set())
             for tensor, names in variables if lost else ():
                 if names & lost and (site := self._replaced_at(weight, tensor)) is not None:
-                    self._found.put(weight, (site, min(names & lost)))
+                    name = min(names & lost)
+                    assignment = self._assignment(name, self.state.leaf(weight).made, site)
+                    self._found.put(weight, Rebinding(name, site, assignment))
 
     def _replaced_at(self, weight: Tensor, new: Tensor) -> Site | None:
         """The new tensor gets the gradients, or is computed from the old one without a graph."""
@@ -80,20 +95,39 @@ class ReboundTensor(EvidenceCheck):
             return None
         if leaf.last_backward_with_gradient and leaf.made is not None:
             return leaf.made
+        if self.engine.storage(new) is self.engine.storage(weight):
+            return None  # `weight = weight.detach()` is a way to freeze it.
         cuts = (mark.cut for mark in self._cuts.marks_of([new]))
         return next((cut.site for cut in cuts if self.state.leaf(weight) in cut.leaves), None)
 
-    def _explain(self, step: OptimizerEvent, site: Site, name: str, count: int) -> Diagnosis | None:
+    def _assignment(self, name: str, old: Site | None, new: Site) -> Location | None:
+        """Find the one statement that may have bound `name` to a tensor from elsewhere."""
+        binds = functools.partial(_binds, name)
+        made = self.spans.locate(new)
+        if old is None or (made.statement is not None and binds(made.statement)):
+            return None
+        first = self.spans.locate(old)
+        found = statements_in(self.user_frames(), [first.path, made.path], name, binds)
+        found = [each for each in found if each.statement is not first.statement]
+        return found[0] if len(found) == 1 else None
+
+    def _explain(self, step: OptimizerEvent, found: Rebinding, count: int) -> Diagnosis | None:
+        name, site, assignment = found
         if self._accidents.explains(step):
             return None
         return self.diagnose(
             Kind.NO_GRADIENT,
             f"`{name}` is bound to a new tensor, and the optimizer still holds the old one",
             site,
-            "the new tensor is made here",
+            "it is bound here" if assignment else "the new tensor is made here",
+            location=assignment,
             help=f"keep the tensor, and write into it: `{name}.copy_(...)` under `torch.no_grad()`",
             notes=[f"the old one got no gradient in {self.steps_of(step, count)}"],
         )
+
+
+def _binds(name: str, statement: ast.stmt) -> bool:
+    return any(last_name(target) == name for target, _ in assignments(statement))
 
 
 def _left_out(record: StepRecord) -> list[Tensor]:
