@@ -48,6 +48,7 @@ class History:
     parameters: list[Parameter] = field(default_factory=list)
     layers: dict[str, dict[str, Layer]] = field(default_factory=dict)  # By model, then by path.
     descriptions: list[SectionText] = field(default_factory=list)
+    first_pass: int = 1  # Under `--from-step`, no step before this backward pass is counted.
 
     def timeline_of(self, optimizer_class: str, first_weight: str) -> Timeline:
         """An optimizer that is made anew for the same weights goes on with their timeline."""

@@ -82,8 +82,12 @@ class Runner(Listener):
         )
         if not (collector.settings.record_history and has_trained):
             return self.children.histories
-        descriptions = [in_words(each) for each in collector.sections.values()]
-        return [replace(collector.history, descriptions=descriptions), *self.children.histories]
+        history = replace(
+            collector.history,
+            descriptions=[in_words(each) for each in collector.sections.values()],
+            first_pass=collector.settings.from_backward,
+        )
+        return [history, *self.children.histories]
 
     def summary(self, owner: str | None, rank: int | None) -> RunSummary:
         collector, children = self.collector, self.children.summaries

@@ -200,6 +200,14 @@ class Editor:
         params = types.CodeLensParams(self._document(name))
         return [lens.command for lens in await self.client.text_document_code_lens_async(params)]
 
+    async def hints(self, name):
+        """Return the line, the column and the label of each inlay hint. Lines count from 1."""
+        await self.settle()
+        whole = types.Range(types.Position(0, 0), types.Position(10_000, 0))
+        params = types.InlayHintParams(self._document(name), whole)
+        hints = await self.client.text_document_inlay_hint_async(params)
+        return [(each.position.line + 1, each.position.character, each.label) for each in hints]
+
     async def actions(self, name, where):
         params = types.CodeActionParams(self._document(name), where, types.CodeActionContext([]))
         return await self.client.text_document_code_action_async(params)

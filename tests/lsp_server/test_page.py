@@ -26,6 +26,11 @@ async def test_the_lines_of_a_page_follow_edits(editor):
     moved = {"uri": editor.uri("model.py"), "line": cause.line}
     assert page["destinations"][f"model.py:{cause.line}"] == moved
 
+    editor.type("model.py", "# Two.\n# New lines.\n" + (editor.root / "model.py").read_text())
+    await editor.settle()
+    destinations = await editor.command("autograd-lsp.destinations")
+    assert destinations[f"model.py:{cause.line}"]["line"] == cause.line + 1
+
 
 async def test_a_file_without_a_finding_has_no_page(editor):
     assert await editor.command("autograd-lsp.page", editor.uri("model.py"), 0, 0, "") is None

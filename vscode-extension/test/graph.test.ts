@@ -39,4 +39,12 @@ test("VS Code with the graph", LONG, async (context) => {
     await code.until(tab, () => code.command("Autograd: Show the Graph"));
     await clickOp("masked_fill_", 7);
   });
+
+  await step("a click follows the edits that came after the graph was opened", async () => {
+    await code.goToLine(2);
+    await code.until(code.find(".view-line", /#\sTwo/), () =>
+      code.page.keyboard.insertText("# One\n# Two\n"),
+    );
+    await clickOp("softmax", 8);
+  });
 });

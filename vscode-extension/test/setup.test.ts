@@ -12,7 +12,7 @@ import {
 } from "node:fs";
 import * as path from "node:path";
 import { test } from "node:test";
-import { makeFolder, PYTHON } from "./project";
+import { makeFolder, PYTHON, VENV } from "./project";
 import { eventually, LONG, start, TRUSTING } from "./steps";
 
 // The part of the Python extension's API that is used. Its command selects a working interpreter.
@@ -97,12 +97,12 @@ test("VS Code without the package", LONG, async (context) => {
     await code.status("Autograd: no findings");
   });
 
-  await step("a Python that is too old is named, and another can be chosen", async () => {
+  await step("a Python that is too old is named, and an environment can be chosen", async () => {
     writeFileSync(path.join(folderFor("old"), "bin/python"), OLD_PYTHON, { mode: 0o755 });
     await open("old");
     await code.chooseOffer(/needs Python 3\.11 or newer, and .* is 3\.9\.7/, "Choose Interpreter");
     await code.find(".quick-input-title", "The path of your project's Python").waitFor();
-    await code.answer(PYTHON);
+    await code.answer(VENV);
     await code.status("Autograd: no findings");
   });
 });

@@ -158,4 +158,11 @@ test("VS Code with tests", LONG, async (context) => {
     await code.command("Autograd: Run Tests in This File");
     await code.toast(/could not run the tests: .*No module named 'absent_package'/).waitFor();
   });
+
+  await step("a syntax error gives its reason, also with xdist", async () => {
+    write("pytest.ini", "[pytest]\naddopts = -n 1\n");
+    write("test_broken.py", "def test_it(:\n");
+    await code.command("Autograd: Run All Tests");
+    await code.toast(/could not run the tests: SyntaxError: /).waitFor();
+  });
 });

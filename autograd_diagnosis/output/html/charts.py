@@ -22,6 +22,7 @@ class Curve:
     last: str
     line: str = ""
     negative_line: str = ""  # On a log scale, this shows the magnitude of values below zero.
+    dots: str = ""  # The values that have no neighbour, as those of a step that rewind traces.
     band: str = ""  # It spans the extremes of merged steps.
     not_finite: str = ""
 
@@ -102,7 +103,9 @@ def _curve(name: str, series: Series, y: Callable[[float], float], is_log: bool)
         point = f"{x} {y(large)}"
         if small != large:
             curve.band += f"M{left} {y(large)}H{right}V{y(small)}H{left}z"
-        if large < 0 and is_log:
+        if previous is None and not any(series[column + 1 : column + 2]):
+            curve.dots += f"M{point}h0"
+        elif large < 0 and is_log:
             curve.negative_line = _extended(curve.negative_line, previous, point)
         else:
             curve.line = _extended(curve.line, previous, point)

@@ -16,6 +16,7 @@ from autograd_diagnosis.history.verdicts import Judgement, Verdict
 BORDERS = (-4, -2, -1, 0, 1, 2, 4, 8)
 MAX_OPEN_ROWS = 32  # Blocks start open, level by level, while no more rows than this show.
 MAX_DEPTH = 24  # Modules that are nested deeper share one row.
+ODD = 3  # A norm is odd from this many powers of ten off the usual one.
 _FAULTS = list(Verdict)
 
 
@@ -27,16 +28,17 @@ class Strip:
     paths: dict[str, str]  # An SVG path for each shade. It is empty if no step has applied it.
     last: float | None
     judgement: Judgement | None
-    oddity: float  # How far its typical norm is from the usual one, in powers of ten.
+    level: float  # How far its typical norm is above the usual one, in powers of ten.
 
     @property
     def is_left_out(self) -> bool:
         return not (self.parameter.is_frozen or self.parameter.is_in_optimizer or self.paths)
 
     @property
-    def badness(self) -> tuple[int, bool, bool, float]:
+    def badness(self) -> tuple[int, bool, bool, float, float]:
         fault = len(_FAULTS) - _FAULTS.index(self.judgement.verdict) if self.judgement else 0
-        return fault, self.is_left_out, bool(self.paths), self.oddity
+        oddity = abs(self.level) if abs(self.level) >= ODD else 0.0
+        return fault, self.is_left_out, bool(self.paths), oddity, self.level
 
 
 @dataclass
@@ -129,7 +131,7 @@ def _strip(
     sizes = [norm for norm in norms if norm and norm < math.inf] or [usual]
     is_exploding = judgement is not None and judgement.verdict is Verdict.EXPLODING
     typical = sizes[-1] if is_exploding else statistics.median_low(sizes)
-    return Strip(parameter, paths, last, judgement, abs(math.log10(typical) - math.log10(usual)))
+    return Strip(parameter, paths, last, judgement, math.log10(typical) - math.log10(usual))
 
 
 def _shade(norm: float | None, powers: Sequence[int]) -> str:
@@ -176,7 +178,7 @@ def _block(label: str, path: str, layer: Layer, rows: list[Row]) -> Row:
     by_name = {row.label: row.strip for row in rows}
     weight, bias = by_name.get("weight"), by_name.get("bias")
     if weight and bias and weight.paths and weight.judgement is None:
-        bias.oddity = 0.0
+        bias.level = weight.level
         if bias.judgement and bias.judgement.verdict in (Verdict.DEAD, Verdict.VANISHING):
             bias.judgement = None
     return Row(label, path, layer, max((x.strip for x in rows), key=lambda x: x.badness), rows)

@@ -56,7 +56,8 @@ def render_page(
 ) -> str:
     """Return a whole HTML document. Paths in it are relative to `root` where they lie inside."""
     causes = [FindingGroup(f"finding-{n}", group) for n, group in enumerate(by_cause(findings), 1)]
-    all_runs = _runs(list(histories), causes)
+    owner = next((each.owner for each in summaries), None) or "Training"
+    all_runs = _runs(list(histories), causes, owner)
     templates = _templates()
     place = functools.cache(functools.partial(source.shown_path, root=root))
 
@@ -90,9 +91,9 @@ def render_page(
     )
 
 
-def _runs(histories: Sequence[History], causes: Sequence[FindingGroup]) -> list[Training]:
+def _runs(histories: Sequence[History], causes: Sequence[FindingGroup], owner: str) -> list[Training]:
     """Link histories and causes. Those with a finding, an onset or a dead layer come first."""
-    runs = [Training(f"timeline-{n}", history) for n, history in enumerate(histories, 1)]
+    runs = [Training(f"timeline-{n}", each, owner) for n, each in enumerate(histories, 1)]
     by_test: dict[str | None, list[Training]] = {}
     for run in runs:
         by_test.setdefault(run.history.test, []).append(run)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autograd_diagnosis.history.description_text import SectionText, TermText
 from autograd_diagnosis.history.history import History, Parameter
@@ -20,6 +21,13 @@ from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.output.html.axis import Axis, Tick
 from autograd_diagnosis.output.html.charts import Chart, Series, chart, number
 from autograd_diagnosis.output.html.heat_map import Fault, HeatMap, heat_map
+
+
+class Readings(NamedTuple):
+    """The numbers of each column, as text. The first is its step; one that is not known is ""."""
+
+    names: list[str]
+    columns: list[list[str]]
 
 
 class Card:
@@ -65,25 +73,22 @@ class Card:
         judgements = judge(self.samples, self.onset, unused)
         return heat_map(self.samples, parameters, self._run.history.layers, judgements)
 
-    def readings(self) -> list[str]:
-        """Return what each column says, in words."""
+    def readings(self) -> Readings:
         terms = self.description.terms if self.description else ()
-        named = {
-            "loss": self._losses,
-            **{f"gradient norm {name}".strip(): each for name, each in self._norms.items()},
-            **{f"learning rate{x and ' of '}{x}": each for x, each in self._rates.items()},
-            **{f"{term.source} at {term.place}": self._series(term.curve) for term in terms},
-        }
-        readings = []
-        for column, steps in enumerate(self.axis.columns):
-            which = f"Steps {steps[0]:,} to {steps[-1]:,}" if steps[1:] else f"Step {steps[0]:,}"
-            parts = [
-                f"{name} {' to '.join(dict.fromkeys(map(number, extremes)))}"
-                for name, series in named.items()
-                if (extremes := series[column]) is not None
+        named = [
+            ("loss", self._losses),
+            *((term.source, self._series(term.curve)) for term in terms),
+            *((f"norm {x}" if x else "gradient norm", each) for x, each in self._norms.items()),
+            *((f"rate of {x}" if x else "learning rate", each) for x, each in self._rates.items()),
+        ]
+        columns = [
+            [
+                f"Steps {steps[0]:,} to {steps[-1]:,}" if steps[1:] else f"Step {steps[0]:,}",
+                *(" to ".join(dict.fromkeys(map(number, x[column] or ()))) for _, x in named),
             ]
-            readings.append(f"{which}: {' · '.join(parts)}")
-        return readings
+            for column, steps in enumerate(self.axis.columns)
+        ]
+        return Readings(["", *(name for name, _ in named)], columns)
 
     @property
     def _losses(self) -> Series:
@@ -120,6 +125,7 @@ class Training:
 
     id: str
     history: History
+    owner: str  # The script or block, for a history that is of no test.
     causes: list[tuple[str, Finding]] = field(default_factory=list)  # With their entries' ids.
 
     @functools.cached_property
@@ -128,7 +134,7 @@ class Training:
 
     @property
     def title(self) -> str:
-        return " · ".join(filter(None, [self.history.test, self.history.process])) or "Training"
+        return " · ".join(filter(None, [self.history.test, self.history.process])) or self.owner
 
     @property
     def onset(self) -> Onset | None:

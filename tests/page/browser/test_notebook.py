@@ -227,8 +227,8 @@ def test_a_long_loops_warning_has_its_timeline_and_goes_when_it_is_withdrawn(not
         data, outputs = notebook.finding(loop(130, STALE_STEP), status="ok")
         output = outputs["display_data"][0]
         assert "Step 10" in output["first"]["text/html"]
-        assert "Step 130: loss" not in output["first"]["text/html"]
-        assert "Step 130: loss" in data["text/html"]
+        assert "Step 130" not in output["first"]["text/html"]
+        assert "Step 130" in data["text/html"]
 
     withdrawn = "autograd: the warning about Cell In[4]:2 no longer holds, and is withdrawn"
     assert notebook.texts(loop(5, STEP)) == clean(5)

@@ -16,6 +16,7 @@ from tests.page.programs import DIVERGING, HEALTHY, made_up_finding
 from tests.project import CONFLICT, Project
 
 CASES = Path(__file__).parents[2] / "cases"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "faults"
 # Each rank calls the model itself, and so passes by the wrapper that averages the gradients.
 UNSYNCED = """
     import sys
@@ -38,7 +39,7 @@ UNSYNCED = """
     if __name__ == "__main__":
         torch.multiprocessing.spawn(train, (sys.argv[1],), nprocs=2)
 """
-PROGRAMS = {
+CASE_OF = {
     Kind.INPLACE_CONFLICT: "test_attention_many_writes",
     Kind.SILENT_WRITE: "test_data_write_on_saved_output",
     Kind.NAN_FORWARD: "test_entropy_log_of_zero",
@@ -58,17 +59,23 @@ PROGRAMS = {
     Kind.FAILED_FREEZE: "test_freeze_flag_set_on_module",
     Kind.WRONG_GRADIENT: "test_fused_rms_norm",
 }
+# The other kinds take their example, whose docstring starts with the kind.
+PROGRAMS = {
+    Kind(file.read_text().lstrip('"').partition(":")[0]): file
+    for file in sorted(EXAMPLES.glob("test_*.py"))
+} | {kind: next(CASES.rglob(f"{name}.py")) for kind, name in CASE_OF.items()}
 
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
     """A project that has run a test for each kind, and one that diverges."""
     project = Project(tmp_path_factory.mktemp("suite"))
-    for name in PROGRAMS.values():
-        labelled = next(CASES.rglob(f"{name}.py")).read_text(encoding="utf-8")
-        project.write(f"{name}.py", CaseFile(name, labelled).source(), "torch")
+    for file in PROGRAMS.values():
+        source = CaseFile(file.stem, file.read_text(encoding="utf-8")).source()
+        project.write(file.name, source, "torch")
     project.write("test_diverging.py", DIVERGING, "torch")
-    run = project.detect("--autograd-gradcheck", "--autograd-html=page.html")
+    checks = "--autograd-gradcheck", "--autograd-probe"
+    run = project.detect(*checks, "--autograd-html=page.html", "-k", "not test_fix")
     assert "fault of its own" not in run.out
     return project
 
@@ -106,10 +113,10 @@ def click_through_finding(entry, finding):
 @pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.UNSYNCED_GRADIENT])
 def test_each_kind_shows_its_source_and_its_graph(tab, suite, kind):
     findings = read_report(suite.folder / "report.json", suite.folder)
-    finding = next(each for each in findings if each.test.startswith(f"{PROGRAMS[kind]}.py"))
+    finding = next(each for each in findings if each.test.startswith(PROGRAMS[kind].name))
     assert finding.kind is kind
     entry = open_page(tab, suite)
-    tab.locator("nav a", has_text=f"{PROGRAMS[kind]}.py:{finding.cause.line}").click()
+    tab.locator("nav a", has_text=f"{PROGRAMS[kind].name}:{finding.cause.line}").click()
     click_through_finding(entry, finding)
     expect(entry.locator(".tests")).to_contain_text(finding.test)
 
@@ -133,7 +140,7 @@ def test_xdist_gives_one_entry_a_cause_and_the_timeline_of_a_clean_test(tab, pro
     tests = ["test_a.py::test_again", "test_a.py::test_conflict"]
     expect(finding.locator(".tests li")).to_have_text(tests)
     expect(timeline.locator("h2")).to_have_text("test_b.py::test_training")
-    expect(timeline.locator("output")).to_contain_text("Step 20: loss")
+    expect(timeline.locator("output")).to_contain_text("Step 20 loss")
     expect(timeline.locator(".onset, .bad-step")).to_have_count(0)
 
 
@@ -141,16 +148,16 @@ def test_a_divergence_leads_from_its_finding_to_its_timeline(tab, suite):
     entry = open_page(tab, suite)
     tab.locator("nav a.error", has_text="test_diverging.py").click()
     entry.get_by_role("link", name="step 30").click()
-    expect(entry.locator(".onset text")).to_have_text("onset: step 30")
-    expect(entry.locator(".bad-step text")).to_contain_text("bad step: 3")
-    expect(entry.locator(".heat .layer")).to_have_count(2)
+    expect(entry.locator(".onset")).to_have_text("onset: step 30")
+    expect(entry.locator(".bad-step")).to_contain_text("bad step: 3")
+    expect(entry.locator(".heat > .block")).to_have_count(2)
     expect(entry.locator("tbody th")).to_have_text(["0.weight", "0.bias", "1.weight", "1.bias"])
 
     entry.get_by_role("slider").press("Home")
-    expect(entry.locator("output")).to_contain_text("Step 1: loss")
-    onset = entry.locator(".onset path").bounding_box()
-    tab.mouse.move(onset["x"] + onset["width"] / 2, onset["y"] + 50)
-    expect(entry.locator("output")).to_contain_text("Step 30: loss")
+    expect(entry.locator("output")).to_contain_text("Step 1 loss")
+    onset = entry.locator(".onset.leftward").bounding_box()
+    tab.mouse.move(onset["x"] + onset["width"], onset["y"] + 5)
+    expect(entry.locator("output")).to_contain_text("Step 30 loss")
     tab.go_back()
     expect(entry.locator(".kind")).to_contain_text("nan-forward")
 
@@ -175,6 +182,28 @@ def test_the_keyboard_reaches_the_list_the_filter_and_the_graph(tab, suite):
             tab.keyboard.press("Tab")
     tab.keyboard.press("ArrowDown")
     expect(entry.locator(".node").nth(1)).to_have_attribute("aria-pressed", "true")
+
+
+def test_the_filter_finds_the_findings_and_the_timeline_of_a_test(tab, project):
+    project.write("test_a.py", CONFLICT + "\n    def test_again():\n        test_conflict()\n")
+    project.write("test_b.py", DIVERGING)
+    project.pytest("--autograd-html=page.html")
+    open_page(tab, project)
+    shown = tab.locator("nav a:visible b")
+    tab.get_by_role("searchbox").fill("test_again")
+    expect(shown).to_contain_text(["inplace-conflict"])
+    expect(shown).to_have_count(1)
+    tab.get_by_role("searchbox").fill("test_training")
+    expect(shown).to_have_text(["error nan-forward", "test_training"])
+
+
+def test_no_entry_is_wider_than_a_narrow_window(tab, suite):
+    tab.set_viewport_size({"width": 380, "height": 700})
+    entry = open_page(tab, suite)
+    for _ in tab.locator("nav a").all():
+        expect(entry.locator("h2")).to_be_visible()
+        assert tab.evaluate("document.documentElement.scrollWidth") == 380
+        tab.keyboard.press("j")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

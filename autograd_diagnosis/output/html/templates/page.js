@@ -93,8 +93,11 @@ function showStep(timeline, column) {
   timeline.style.setProperty("--cursor", `${(100 * (column + 0.5)) / readings.length}%`);
   const slider = timeline.querySelector("input");
   slider.value = column;
-  slider.setAttribute("aria-valuetext", readings[column]);
-  timeline.querySelector("output").textContent = readings[column];
+  slider.setAttribute("aria-valuetext", readings[column][0]);
+  timeline.querySelectorAll("output b").forEach((value, index) => {
+    value.textContent = readings[column][index];
+    value.parentElement.hidden = !value.textContent;
+  });
 }
 
 function applyFilter() {
