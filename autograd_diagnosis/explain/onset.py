@@ -38,6 +38,7 @@ def explain_onset(collector: Collector, jump_until: int | None = None) -> Accoun
         samples = timeline.samples if jump_until is None else _to_peak(timeline.samples, jump_until)
         if onset := _lasting_onset(clues, samples):
             found.append((onset, samples))
+            collector.history.onsets[timeline.optimizer] = onset
     if not found:
         # A loop that updates its weights by hand has losses, but no steps.
         has_risen = not timelines and _has_risen([_total(r) for r in _readings(clues)])

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from autograd_diagnosis.history.description_text import SectionText
+from autograd_diagnosis.history.onset import Onset
 from autograd_diagnosis.history.timeline import Timeline
 from autograd_diagnosis.model.finding import Frame
 
@@ -44,11 +45,12 @@ class History:
     test: str | None = None
     process: str = ""  # Such as "rank 1", where a run has several.
     timelines: list[Timeline] = field(default_factory=list)
+    onsets: dict[str, Onset] = field(default_factory=dict)  # As findings tell them, by optimizer.
     # The rest is filled only for a page.
     parameters: list[Parameter] = field(default_factory=list)
     layers: dict[str, dict[str, Layer]] = field(default_factory=dict)  # By model, then by path.
     descriptions: list[SectionText] = field(default_factory=list)
-    first_pass: int = 1  # Under `--from-step`, no step before this backward pass is counted.
+    passes_before: int = 0  # Under `--from-step`, the steps among these passes are not counted.
 
     def timeline_of(self, optimizer_class: str, first_weight: str) -> Timeline:
         """An optimizer that is made anew for the same weights goes on with their timeline."""

@@ -116,7 +116,7 @@ class StepRecorder(Recorder):
         record = ClipRecord(clipping.site, float(clipping.limit), is_by_norm=total is not None)
         is_readable = total is not None and self._can_read(total)
         clip = _Clip(record, self.engine.copy(total) if is_readable else None, now())
-        leaves = filter(None, map(self.state.leaves.find, clipping.parameters))
+        leaves = [self.state.leaf(x) for x in clipping.parameters if x.is_leaf and x.requires_grad]
         if record.limit != math.inf:  # Such a call only reads the norm.
             self._clips.update(dict.fromkeys(leaves, clip))
 

@@ -85,7 +85,7 @@ class Runner(Listener):
         history = replace(
             collector.history,
             descriptions=[in_words(each) for each in collector.sections.values()],
-            first_pass=collector.settings.from_backward,
+            passes_before=collector.settings.from_backward - 1,
         )
         return [history, *self.children.histories]
 

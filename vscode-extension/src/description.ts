@@ -32,8 +32,7 @@ export class Description implements vscode.Disposable {
     if (text) {
       this.text = text;
       this.changed.fire(ADDRESS);
-      const viewColumn = vscode.ViewColumn.Beside;
-      await vscode.window.showTextDocument(ADDRESS, { viewColumn, preserveFocus: true });
+      await vscode.window.showTextDocument(ADDRESS);
     }
   }
 

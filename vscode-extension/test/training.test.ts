@@ -53,6 +53,7 @@ test("VS Code with a training run", LONG, async (context) => {
     writeFileSync(path.join(project, "train.py"), TRAIN);
     await code.find(".editor-instance .view-line", "absent.pt").waitFor({ state: "hidden" });
     await code.command("Notifications: Clear All Notifications");
+    await code.command("View: Toggle Panel Visibility");
   });
 
   await step("a command shows the description", async () => {

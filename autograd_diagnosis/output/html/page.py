@@ -91,7 +91,9 @@ def render_page(
     )
 
 
-def _runs(histories: Sequence[History], causes: Sequence[FindingGroup], owner: str) -> list[Training]:
+def _runs(
+    histories: Sequence[History], causes: Sequence[FindingGroup], owner: str
+) -> list[Training]:
     """Link histories and causes. Those with a finding, an onset or a dead layer come first."""
     runs = [Training(f"timeline-{n}", each, owner) for n, each in enumerate(histories, 1)]
     by_test: dict[str | None, list[Training]] = {}

@@ -37,7 +37,7 @@ class Card:
         self._run = run
         self.optimizer = timeline.optimizer
         self.samples = timeline.samples
-        self.onset = find_onset(self.samples)
+        self.onset = run.history.onsets.get(self.optimizer) or find_onset(self.samples)
         self.is_alone = len(run.history.timelines) == 1
         self.axis = Axis(self.samples, self.samples[0].first if self.is_alone else 1)
         described = (x for x in run.history.descriptions if x.optimizer == self.optimizer)

@@ -1,6 +1,7 @@
 """The page in Chromium."""
 
 import itertools
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -131,6 +132,18 @@ def test_ranks_that_drift_apart_show_a_finding_and_a_timeline_each(tab, project)
     expect(tab.locator("nav a", has_text="6 steps")).to_have_count(2)
 
 
+def test_a_mismatch_shows_both_runs_side_by_side(tab, project):
+    project.write("train.py", HEALTHY)
+    project.script("--record=before.run", "train.py")
+    project.write("train.py", HEALTHY.replace(".mean()", ".sum()"))
+    project.script("--compare=before.run", "--html=page.html", "train.py")
+    this, other = open_page(tab, project).locator(".sides > *").all()
+    expect(this).to_contain_text(re.compile(r"This run.*train.py:13.*pow\(2\).sum\(\)", re.S))
+    expect(other).to_contain_text(re.compile(r"other run.*train.py:13.*pow\(2\).mean\(\)", re.S))
+    left, right = this.bounding_box(), other.bounding_box()
+    assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
+
+
 def test_xdist_gives_one_entry_a_cause_and_the_timeline_of_a_clean_test(tab, project):
     project.write("test_a.py", CONFLICT + "\n    def test_again():\n        test_conflict()\n")
     project.write("test_b.py", HEALTHY)
@@ -155,8 +168,9 @@ def test_a_divergence_leads_from_its_finding_to_its_timeline(tab, suite):
 
     entry.get_by_role("slider").press("Home")
     expect(entry.locator("output")).to_contain_text("Step 1 loss")
-    onset = entry.locator(".onset.leftward").bounding_box()
-    tab.mouse.move(onset["x"] + onset["width"], onset["y"] + 5)
+    onset = entry.locator(".onset").bounding_box()
+    is_left_of_its_step = entry.locator(".onset.leftward").count()
+    tab.mouse.move(onset["x"] + onset["width"] * is_left_of_its_step, onset["y"] + 5)
     expect(entry.locator("output")).to_contain_text("Step 30 loss")
     tab.go_back()
     expect(entry.locator(".kind")).to_contain_text("nan-forward")

@@ -72,10 +72,11 @@ BLOCKS = """
     torch.manual_seed(0)
     model = Model()
     model.stem.requires_grad_(False)
-    with torch.no_grad():
-        model.transformer_blocks[7].up.bias.fill_(BIAS)
     optimizer = torch.optim.SGD(model.transformer_blocks.parameters(), 0.01)
-    for _ in range(30):
+    for step in range(30):
+        if step == 5:
+            with torch.no_grad():
+                model.transformer_blocks[7].up.bias.fill_(BIAS)
         optimizer.zero_grad()
         model(torch.randn(8, 4)).pow(2).mean().backward()
         optimizer.step()
@@ -90,6 +91,24 @@ CONVERGING = """
         (weight - 2).pow(2).sum().backward()
         optimizer.step()
     assert weight.grad.abs().sum().item() == 0
+"""
+RISING_RATE = """
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1)
+    model = nn.Sequential(*layers)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 1.015)
+    for step in range(1000):
+        x = torch.randn(32, 8)
+        prediction = model(x)
+        fit = nn.functional.mse_loss(prediction, x.sum(1, keepdim=True))
+        optimizer.zero_grad()
+        (fit + 0.01 * prediction.abs().mean()).backward()
+        optimizer.step()
+        schedule.step()
 """
 TAKING_TURNS = """
     import torch
@@ -139,7 +158,7 @@ def readings_of(timeline):
 @pytest.mark.parametrize("option", ["--keep-going", "--rewind", "--from-step=301"])
 def test_the_numbers_are_those_of_the_scripts_own_log(tab, project, option, engine):
     timeline = timeline_of(tab, project, LOGGING, option, engine=engine)
-    uncounted = 300 if option == "--from-step=301" else 0
+    uncounted = 299 if option == "--from-step=301" else 0
     log = json.loads((project.folder / "log.json").read_text())[uncounted:]
     compared = []
     for steps, shown in readings_of(timeline):
@@ -150,6 +169,8 @@ def test_the_numbers_are_those_of_the_scripts_own_log(tab, project, option, engi
             # Rewind knows a term's value only in the steps that it traces.
             if option == "--rewind" and name in TERMS and (steps[0] > 1 or steps[1:]):
                 continue
+            if uncounted and steps[0] == 1 and name in ("loss", *TERMS):
+                continue  # Its backward pass came before the trace.
             logged = [log[step - 1][position] for step in steps]
             values = [float(each) for each in shown[name].split(" to ")]
             assert [values[0], values[-1]] == pytest.approx([min(logged), max(logged)], rel=6e-3)
@@ -160,12 +181,21 @@ def test_the_numbers_are_those_of_the_scripts_own_log(tab, project, option, engi
     mark, plot = bad_step.bounding_box(), timeline.locator(".chart .plot").first
     plot.hover(position={"x": mark["x"] + mark["width"] - plot.bounding_box()["x"], "y": 9})
     expect(timeline.locator("output")).to_contain_text(f"Step {333 - uncounted} loss not finite")
-    expect(timeline.get_by_text("count from backward pass 301")).to_have_count(bool(uncounted))
+    assert timeline.get_by_text("the first after backward pass 300").count() == bool(uncounted)
 
     expect(timeline.locator(".description")).to_contain_text("to a norm of 1, active in")
     expect(timeline.locator(".term code")).to_have_text(TERMS)
     expect(timeline.locator(".term .value b")).to_have_text(["\u00d7 1", "\u00d7 0.25"])
     expect(timeline.locator(".term .plot")).to_have_count(2)
+
+
+def test_a_divergence_under_rewind_has_the_steps_that_its_finding_names(tab, project):
+    timeline = timeline_of(tab, project, RISING_RATE, "--rewind", engine="torch")
+    (finding,) = json.loads((project.folder / "report.json").read_text())["findings"]
+    onset = re.search(r"began to grow at step (\d+)", " ".join(finding["notes"]))[1]
+    expect(timeline.locator(".onset")).to_have_text(f"onset: step {onset}")
+    expect(timeline.locator(".bad-step")).to_have_text(f"bad step: {finding['step']}")
+    expect(timeline.locator(".heat > * > summary .verdict")).to_have_text(["exploding"] * 3)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -31,7 +31,10 @@ function revealRow(entry, name) {
   const rows = [...entry.querySelectorAll(".heat details")].filter((x) => x.dataset.name === name);
   // Two models may have a layer of that name.
   const row = rows.find((each) => each.querySelector(".verdict")) ?? rows[0];
-  for (let each = row; each; each = each.parentElement.closest("details")) each.open = true;
+  for (let each = row; each; each = each.parentElement.closest("details")) {
+    each.open = true;
+    each.toggleAttribute("data-starts-open", each !== row);
+  }
   row?.firstElementChild.focus({ preventScroll: true });
   row?.scrollIntoView({ block: "center" });
 }
