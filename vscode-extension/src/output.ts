@@ -22,7 +22,10 @@ export class Output {
       this.isInTraceback = false;
     }
     this.isInTraceback ||= line === "Traceback (most recent call last):";
-    this.refusal = /^ERROR\b|: error: /.test(line) ? line : this.refusal;
+    if (/^ERROR\b|: error: /.test(line)) {
+      // In pytest's summary, a file's name is followed by a traceback that is cut short.
+      this.refusal = /^ERROR \S+\.py(?= - )/.exec(line)?.[0] ?? line;
+    }
   }
 
   get reason(): string {

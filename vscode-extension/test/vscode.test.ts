@@ -163,6 +163,6 @@ test("VS Code with tests", LONG, async (context) => {
     write("pytest.ini", "[pytest]\naddopts = -n 1\n");
     write("test_broken.py", "def test_it(:\n");
     await code.command("Autograd: Run All Tests");
-    await code.toast(/could not run the tests: SyntaxError: /).waitFor();
+    await code.toast(/could not run the tests: ERROR test_broken\.py: SyntaxError: /).waitFor();
   });
 });
