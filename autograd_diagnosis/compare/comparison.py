@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from autograd_diagnosis.compare import fingerprint, step_cause
+from autograd_diagnosis.compare import fingerprint, rounding, step_cause
 from autograd_diagnosis.compare.difference import Difference, Spot, how_it_differs, weight_name
 from autograd_diagnosis.compare.gradient_cause import GradientCause
 from autograd_diagnosis.compare.gradients import Gradients
@@ -11,7 +11,7 @@ from autograd_diagnosis.compare.recording import Run
 from autograd_diagnosis.compare.sides import Side
 from autograd_diagnosis.compare.twins import Tolerance, Twins
 from autograd_diagnosis.compare.value_cause import ValueCause
-from autograd_diagnosis.compare.weights import Pair, WeightPairs, applied, relative_distance
+from autograd_diagnosis.compare.weights import Pair, WeightPairs, applied, edits
 from autograd_diagnosis.model.kinds import Kind
 
 
@@ -82,12 +82,16 @@ class _Step:
 
     def difference(self, only_gradients: bool) -> Difference | None:
         weights, gradients = self._weights, self._gradients
+        if not only_gradients and (no_update := step_cause.no_update(self._twins)):
+            return no_update
         pairs = [each for each in weights.pairs if self._matters(each)]
-        wrong = [each for each in pairs if not weights.applies_same_gradient(gradients, each)]
+        wrong = [each for each in pairs if not self._has_same_gradient(each)]
         if wrong or not weights.unpaired_apply_same_gradients(gradients):
             difference = self._cause_of_gradients(wrong)
             difference.notes += self._effects(wrong)
             return difference
+        if hidden := self._hidden_by_rounding():
+            return hidden
         if only_gradients:
             return None
         # Where a run scales its loss and then undoes that, neither loss nor gradient is the same.
@@ -114,6 +118,31 @@ class _Step:
         weights = self._weights
         wrong = [x for x in weights.pairs if not weights.has_same_gradient(self._gradients, x)]
         return self._cause_of_gradients(wrong) if wrong and not self._is_split else None
+
+    def _hidden_by_rounding(self) -> Difference | None:
+        """In 16 bits, a wrong op may move no weight's gradient by more than rounding does.
+
+        It still shows at the op itself: both its result and its operand's gradient are far off.
+        """
+        if self._is_split or self._twins.tolerance.rtol is not None:
+            return None
+        if not rounding.is_coarse(max(self._actual.coarsest_unit, self._expected.coarsest_unit)):
+            return None
+        for index in filter(self._gradients.is_far_off, self._actual.forward):
+            users = self._actual.users(index), self._expected.users(self._twins.twins[index][0])
+            if len(users[0]) == len(users[1]) == 1 and users[0][0] not in self._twins.twins:
+                difference = ValueCause.ahead_of(self._twins, users[0][0], users[1][0]).find()
+                difference.notes.append("rounding hides most of its effect on the loss")
+                return difference
+        return None
+
+    def _has_same_gradient(self, pair: Pair) -> bool:
+        """One run may undo a scale after backward. A clip that both have would only hide one."""
+        weights, gradients = self._weights, self._gradients
+        if not weights.applies_same_gradient(gradients, pair):
+            return False
+        is_edited_alike = edits(self._actual, pair.actual) == edits(self._expected, pair.expected)
+        return not is_edited_alike or weights.has_same_gradient(gradients, pair)
 
     def _matters(self, pair: Pair) -> bool:
         """A generator's step leaves gradients on the discriminator, which nothing applies."""
@@ -147,6 +176,8 @@ class _Step:
             return cleared or step_cause.gradient_edit(twins, wrong[0])
         if not self._is_split and not self._has_same_losses():
             return self._values_behind_the_losses().find()
+        if hidden := self._hidden_by_rounding():
+            return hidden
         for pair in from_backward:
             if found := step_cause.freezing(twins, pair) or step_cause.clearing(twins, pair):
                 return found
@@ -189,7 +220,11 @@ class _Step:
 
             def apart(pair: Pair) -> float:
                 own, theirs = applied(actual, pair.actual), applied(expected, pair.expected)
-                return -math.inf if pair.is_reordered else round(relative_distance(own, theirs), 3)
+                return (
+                    -math.inf
+                    if pair.is_reordered
+                    else round(fingerprint.relative_distance(own, theirs), 3)
+                )
 
             other, weight, is_reordered = max(wrong, key=apart)
             size = how_it_differs(

@@ -94,6 +94,7 @@ def _is_consistent(run: Run) -> bool:
         ):
             return False
     stored = [value.fingerprint for value in run.values]
+    stored += [each for value in run.values for each in value.inside.values()]
     stored += [each for step in run.steps for each in step.gradients.values()]
     numbers = fingerprint.from_bytes(b"".join(stored)).reshape(-1, fingerprint.LENGTH)
     sizes = numbers[:, [fingerprint.COUNT, fingerprint.SUM_OF_SQUARES]]

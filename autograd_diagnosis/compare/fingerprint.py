@@ -69,6 +69,11 @@ def distance(first: Fingerprint, second: Fingerprint) -> float:
     return math.sqrt(apart.dot(apart) / PROJECTIONS)
 
 
+def relative_distance(first: Fingerprint, second: Fingerprint) -> float:
+    size = max(norm(first), norm(second))
+    return distance(first, second) / size if size else 0.0
+
+
 def unordered_distance(first: Fingerprint, second: Fingerprint) -> float:
     """Return a distance that two tensors have at least, however their elements are ordered."""
     count, total, sizes, squares, signed = first[:SUMS].tolist()

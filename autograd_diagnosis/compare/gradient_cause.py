@@ -10,6 +10,7 @@ from autograd_diagnosis.compare.difference import (
     spot,
 )
 from autograd_diagnosis.compare.gradients import Gradients
+from autograd_diagnosis.compare.rounding import is_compiled
 from autograd_diagnosis.compare.sides import Side, walk
 from autograd_diagnosis.compare.value_cause import ValueCause
 from autograd_diagnosis.model.kinds import Kind
@@ -183,7 +184,7 @@ class GradientCause:
             spot(actual, cause, "the gradients part here"),
             other,
         )
-        if op.startswith("compiled "):
+        if is_compiled(op):
             difference.notes.append("compiled code counts as one op, so no line inside it is named")
         elif len({actual.line(each).start[0] for each in suspects}) > 1:
             difference.is_uncertain = True

@@ -1,6 +1,7 @@
 """Goes from the losses back to the weights, and finds the gradients that the two runs share."""
 
 import math
+import statistics
 
 from autograd_diagnosis.compare import fingerprint, rounding
 from autograd_diagnosis.compare.fingerprint import Fingerprint
@@ -28,6 +29,25 @@ class Gradients:
         size = size if other is None else max(size, fingerprint.norm(other))
         return self._relative[index] * size + self._floor[index]
 
+    def is_far_off(self, index: int) -> bool:
+        """Say whether a value's gradient differs clearly, and not as it is shared out otherwise."""
+        twins, own = self.twins, self._actual.gradient(index)
+        if index in self.agreeing or index in twins.reordered or not twins.twins.get(index):
+            return False
+        others = [self._expected.gradient(each) for each in twins.twins[index]]
+        if not all(map(fingerprint.norm, [own, *others])) or self._has_a_copy(index):
+            return False
+        limit = 1.5 * twins.tolerance.limit(own, others[0], self.error(index, others[0]))
+        return all(fingerprint.distance(own, each) > limit for each in others)
+
+    def _has_a_copy(self, index: int) -> bool:
+        """Say whether one of the runs computes a value twice, from the same operand."""
+        twins, twin = self.twins.twins, self.twins.twins[index][0]
+        own = {x for operand in self._actual.operands(index) for x in self._actual.users(operand)}
+        theirs = {x for y in self._expected.operands(twin) for x in self._expected.users(y)}
+        copies = [each for each in own if twin in twins.get(each, ())]
+        return len(copies) > 1 or len(theirs.intersection(twins[index])) > 1
+
     def _estimate(self, index: int) -> None:
         twins, actual = self.twins, self._actual
         users = [each for each in actual.users(index) if each in actual.gradients]
@@ -39,15 +59,18 @@ class Gradients:
             value, size = actual.values[user], fingerprint.norm(actual.gradients[user])
             operands = twins.measured_operands(user)
             slope = rounding.slope_error(value.op, twins.measured(user), operands, unit)
-            is_compiled = value.op.startswith("compiled ")
+            is_compiled = rounding.is_compiled(value.op)
             errors.append(max(self._relative[user], slope, unit * 16 * is_compiled))
             shares.append(size * fingerprint.norm(actual.prints[user]))
             others = [actual.prints[each] for each in value.operands if each != index]
             gain = rounding.gain(actual.prints[user], actual.prints[index], others)
-            floor = max(floor, gain * max(unit * size / 2, self._floor[user]))
+            # The gradient of a bias is a sum over the batch, which keeps all of its errors.
+            is_bias = len(actual.values[index].shape) <= 1 < len(value.shape)
+            share = max(unit / 2, self._relative[user] * is_bias)
+            floor = max(floor, gain * max(share * size, self._floor[user]))
         relative = max(errors, default=0.0)
         if len(users) > 1 and sum(shares):
-            relative = sum(x * y for x, y in zip(errors, shares, strict=True)) / sum(shares)
+            relative = statistics.fmean(errors, shares)
         self._relative[index], self._floor[index] = math.hypot(relative, unit), floor
 
     def _compare(self, index: int) -> None:

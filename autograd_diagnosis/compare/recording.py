@@ -61,6 +61,7 @@ class Value(Struct, omit_defaults=True):
     is_random: bool = False  # Its op has drawn random numbers.
     hook: Index | None = None  # The place at which it got a hook, or at which it was frozen.
     backward: tuple[Index, ...] = ()  # The places of the ops in a custom backward.
+    inside: dict[str, Stored] = {}  # For the first call of a fused op on its line; see `fused.py`.
 
 
 class Weight(Struct, omit_defaults=True):

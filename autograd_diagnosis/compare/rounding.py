@@ -65,6 +65,11 @@ def unit_of(dtype: str) -> float:
     return _FLOAT8_UNIT if dtype.startswith("float8") else _UNITS.get(dtype, 0.0)
 
 
+def is_coarse(unit: float) -> bool:
+    """Say whether a unit is that of a dtype with 16 bits or fewer."""
+    return unit > _UNITS["float32"]
+
+
 def underflow(unit: float, count: float) -> float:
     """Return the error that tiny values have in float16, whatever their size."""
     return _FLOAT16_SPACING * math.sqrt(count) / 3 if unit == _UNITS["float16"] else 0.0
@@ -72,6 +77,10 @@ def underflow(unit: float, count: float) -> float:
 
 def plain_name(op: str) -> str:
     return op.removeprefix("_foreach_").removeprefix("linalg.").strip("_")
+
+
+def is_compiled(op: str) -> bool:
+    return op.startswith("compiled ")
 
 
 def has_kink(op: str) -> bool:
@@ -86,7 +95,7 @@ def has_jumps(op: str, dtype: str) -> bool:
 def forward_error(op: str, result: Fingerprint, operands: Sequence[Measured], unit: float) -> float:
     """Return the error of an op's result."""
     size, name = fingerprint.norm(result), plain_name(op)
-    own = unit * size * (8 if op.startswith("compiled ") else 1)  # That stands for many ops.
+    own = unit * size * (8 if is_compiled(op) else 1)  # That stands for many ops.
     if not operands:
         return own
     count, first = float(result[fingerprint.COUNT]) or 1.0, operands[0]

@@ -24,6 +24,21 @@ from autograd_diagnosis.model.kinds import Kind
 _SCALINGS = ("div", "divide", "true_divide", "mul", "multiply")
 
 
+def no_update(twins: Twins) -> Difference | None:
+    """Explain a run that updates no weight at all, as the other does."""
+    actual, expected = twins.actual, twins.expected
+    theirs = [each.after for each in expected.step.weights if each.after is not None]
+    # A weight with settings has met a step, which may have found no gradient to apply.
+    if not theirs or any(x.after is not None or x.settings for x in actual.step.weights):
+        return None
+    return Difference(
+        Kind.VALUE_MISMATCH,
+        "the weights are never updated, as they are in the other run",
+        Spot(actual.step.passes[0], "no update follows this"),
+        spot(expected, theirs[0], "the other run updates them here"),
+    )
+
+
 def freezing(twins: Twins, pair: Pair) -> Difference | None:
     """Explain a weight that only one run trains."""
     own = twins.actual.values[pair.actual.before]
@@ -141,7 +156,9 @@ def other_update(twins: Twins, pair: Pair) -> Difference:
         return Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
     own = weights.update(actual, weight), weights.update(expected, other)
     size = "differs" if is_reordered else how_it_differs(*own)
-    message = f"from the same gradient, the update of {name} {size}"
+    message = (
+        f"{'from the same gradient, ' * (weight.applied is not None)}the update of {name} {size}"
+    )
     cause = spot(actual, weight.after, "it is updated here")
     difference = Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
     if other.after is not None:

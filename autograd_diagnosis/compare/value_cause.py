@@ -1,6 +1,7 @@
 """Finds the op at which the values of two runs part."""
 
 import heapq
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from autograd_diagnosis.compare.difference import (
     spot,
     weight_name,
 )
+from autograd_diagnosis.compare.fingerprint import relative_distance
+from autograd_diagnosis.compare.fused_cause import InsideFusedOps
+from autograd_diagnosis.compare.recording import Value
+from autograd_diagnosis.compare.rounding import is_compiled
 from autograd_diagnosis.compare.sides import Side, walk
 from autograd_diagnosis.compare.twins import Twins
 from autograd_diagnosis.model.kinds import Kind
@@ -20,6 +25,7 @@ from autograd_diagnosis.model.kinds import Kind
 _MAX_ROOTS = 64
 _MAX_HOPS = 8  # This many ops of the other run may be missing in this one.
 _MAX_NEARBY = 500
+_MAX_PART = 24  # This many ops may stand for one of the other run.
 _SEED_HELP = "to compare the runs, give both the same seed, and draw in the same order"
 
 
@@ -42,12 +48,23 @@ class ValueCause:
             self._other_starts, self._expected.operands, lambda x: x not in twins.found
         )
         self._starts = list(starts)
-        self.region = walk(self._starts, self._behind, lambda x: x not in twins.twins)
+        self._inside = InsideFusedOps(twins, self._other_region)
+        self.region = walk(self._starts, self._behind, self._is_unexplained)
         self.has_counterpart = False
+
+    @classmethod
+    def ahead_of(cls, twins: Twins, index: int, other: int) -> "ValueCause":
+        """Look at a value without a twin, and at those that follow it until the runs agree."""
+        own = walk([index], twins.actual.users, lambda x: x not in twins.twins)
+        theirs = walk([other], twins.expected.users, lambda x: x not in twins.found)
+        return cls(twins, sorted(own), sorted(theirs))
+
+    def _is_unexplained(self, index: int) -> bool:
+        return index not in self._twins.twins and self._inside.match(index) is None
 
     def find(self) -> Difference:
         if not self.region:
-            return self._missing_at_the_end()
+            return self._inside.ends_early(self._starts[-1]) or self._missing_at_the_end()
         entries = self._entries()
         roots = [x for x in self.region if self.region.isdisjoint(self._behind(x))]
         roots = heapq.nsmallest(_MAX_ROOTS, roots, key=lambda x: (entries[x], x))
@@ -55,6 +72,7 @@ class ValueCause:
         def rank(root: _Root) -> tuple[int, ...]:
             """Ops that were only rewritten have no twins either, but seldom a counterpart."""
             index, is_alike = root.value, self._is_same_op(root.value, root.counterpart)
+            is_alike |= self._inside.is_next(index)
             is_sure = is_alike and entries[index] == index
             is_start = self._weight_made_from(index) is not None
             is_edited = self._actual.is_edited(index, self._expected)
@@ -66,7 +84,10 @@ class ValueCause:
         )
         return (
             self._other_start(root)
+            or self._inside.leaves_at(root.value, root.counterpart, self.region)
             or self._other_order(root)
+            or self._earlier_order(root)
+            or self._other_operand(root)
             or self._missing_op(root)
             or self._other_result(root)
         )
@@ -99,6 +120,10 @@ class ValueCause:
                 layer = {x: y for x, y in sorted(layer.items())[:_MAX_NEARBY] if x not in nearby}
                 nearby |= {x: (hops, first) for x, first in layer.items()}
                 layer = {y: layer[x] for x in layer for y in expected.consumers.get(x, ())}
+            # An op such as adding an epsilon may change so little that its result counts as found.
+            for each in {x for y in known for x in expected.consumers.get(y, ())} & known:
+                if self._is_same_op(index, each):
+                    nearby[each] = 0, each
         else:
             nearby = {
                 each: (0, each)
@@ -129,6 +154,14 @@ class ValueCause:
         if not nearby:
             return _Root(index, None)
         best = max(nearby, key=likeness)
+        if not self._is_same_op(index, best):  # This op may stand for several.
+            own, count = self._actual.prints[index], self._actual.count(index)
+            apart = {
+                x: relative_distance(own, expected.prints[x])
+                for x in nearby
+                if expected.count(x) == count
+            }
+            best = min((x for x in apart if apart[x] < 0.9), key=apart.__getitem__, default=best)
         differing = self._other_region.intersection(expected.operands(best))
         if known and differing and self._is_same_op(index, best):
             behind = walk(differing, expected.operands, self._other_region.__contains__)
@@ -170,7 +203,7 @@ class ValueCause:
         elif value.is_random and is_same_call and self._has_same_operands(index, counterpart):
             message = f"the runs draw other random numbers in {spoken(value.op)}"
             label, help = "they are drawn here", _SEED_HELP
-        elif value.role == "batch" or (not value.operands and value.arguments is None):
+        elif value.role == "batch" or self._is_data(index):
             message, label = "the runs get other data", "it comes in here"
             if not value.op and value.role != "batch":
                 label = "it was made before the recording began, and is first used here"
@@ -184,6 +217,10 @@ class ValueCause:
             size = how_it_differs(actual.prints[index], expected.prints[counterpart])
             difference.notes.append(f"this tensor {size}")
         return difference
+
+    def _is_data(self, index: int) -> bool:
+        value = self._actual.values[index]
+        return not value.operands and value.arguments is None and not is_compiled(value.op)
 
     def _has_same_operands(self, index: int, counterpart: int | None) -> bool:
         own = self._actual.values[index].operands
@@ -232,6 +269,62 @@ class ValueCause:
                 [spot(actual, index, f"so {self._result_differs(index, counterpart)}")],
             )
         return None
+
+    def _earlier_order(self, root: _Root) -> Difference | None:
+        """Elementwise ops may come between a wrong order and the op at which it shows."""
+        actual, expected, twins = self._actual, self._expected, self._twins
+
+        def is_shuffled(index: int) -> bool:
+            if index not in twins.reordered or index in twins.split or not twins.twins[index]:
+                return False
+            shapes = {expected.values[each].shape for each in twins.twins[index]}
+            return index in actual.activations and shapes == {actual.values[index].shape}
+
+        shuffled = walk(actual.operands(root.value), actual.operands, is_shuffled)
+        if not shuffled or not twins.reordered.isdisjoint(actual.operands(min(shuffled))):
+            return None
+        first = min(shuffled)
+        return Difference(
+            Kind.VALUE_MISMATCH,
+            f"{spoken(actual.values[first].op)} arranges the same elements in another order",
+            spot(actual, first, "the order changes here"),
+            spot(expected, twins.twins[first][0], "the other run arranges them here"),
+            [spot(actual, root.value, "it shows here")],
+        )
+
+    def _other_operand(self, root: _Root) -> Difference | None:
+        """An edited line may give what the other run has elsewhere. Then only its use differs."""
+        actual, expected, twins = self._actual, self._expected, self._twins.twins
+        own, theirs = root.value, root.counterpart
+        for _ in range(_MAX_HOPS):
+            if theirs is None or actual.is_edited(own, expected):
+                break
+            if not self._is_same_op(own, theirs):
+                return None
+            pairs = zip(actual.operands(own), expected.operands(theirs), strict=False)
+            own, theirs = next(((x, y) for x, y in pairs if y not in twins.get(x, ())), (own, None))
+        if theirs is None or own == root.value or not actual.is_edited(own, expected):
+            return None
+        while len(actual.operands(own)) == 1 and self._only_passes_on(own, theirs):
+            own, theirs = actual.operands(own)[0], expected.operands(theirs)[0]
+        if not set(twins.get(own, ())).isdisjoint(expected.operands(theirs)):
+            op = spoken(expected.values[theirs].op)
+            message = f"the other run goes on with {op} here, and this one does not"
+            cause = spot(actual, own, f"its result goes on without {op}")
+            return Difference(
+                Kind.VALUE_MISMATCH, message, cause, spot(expected, theirs, "it has this")
+            )
+        return self._other_result(_Root(own, theirs))
+
+    def _only_passes_on(self, index: int, other: int) -> bool:
+        """Say whether both runs make the same call on a line, and its operand is made there too."""
+        actual, expected = self._actual, self._expected
+        value, theirs = actual.values[index], expected.values[other]
+        if (value.op, value.arguments) != (theirs.op, theirs.arguments) or not expected.operands(
+            other
+        ):
+            return False
+        return actual.are_on_one_line(index, value.operands[0])
 
     def _is_identical(self, index: int, other: int) -> bool:
         twins = self._twins
@@ -317,30 +410,71 @@ class ValueCause:
             cause,
             spot(expected, counterpart, "the other run computes it here"),
         )
-        if value.op == other.op:
+        if self._is_extra(index, counterpart):
+            difference.message = f"this run applies {spoken(value.op)} here, and the other does not"
+            difference.other = spot(expected, counterpart, "the other run has only this")
+        elif value.op == other.op:
             if value.arguments != other.arguments and None not in (
                 value.arguments,
                 other.arguments,
             ):
-                calls = f"{value.op}({value.arguments})", f"{other.op}({other.arguments})"
-                difference.notes.append(f"this run calls {calls[0]}, and the other {calls[1]}")
+                difference.notes.append(_other_arguments(value, other))
             elif not self._has_same_operands(index, counterpart):
                 difference.notes.append("the two calls get other operands")
-        elif value.op.startswith("compiled "):
+        elif is_compiled(value.op):
             difference.notes.append("compiled code counts as one op, so no line inside it is named")
         else:
             difference.notes.append(f"the other run has {spoken(other.op)} in its place")
             if len(value.operands) < len(other.operands) or not self.has_counterpart:
-                difference.is_uncertain = True
-                note = "the runs use other ops here, so a later op of this part may be the cause"
-                difference.notes.append(note)
+                self._widen(difference, index, counterpart)
         return difference
+
+    def _is_extra(self, index: int, counterpart: int) -> bool:
+        """Say whether the other run goes straight from an op's operand to the op that follows."""
+        actual, twins = self._actual, self._twins.twins
+        if self._is_same_op(index, counterpart):
+            return False
+        if any(counterpart in twins.get(each, ()) for each in actual.operands(index)):
+            return True
+        return any(self._is_same_op(each, counterpart) for each in actual.users(index)) and (
+            len(actual.operands(index)) == 1 and self._actual.is_edited(index, self._expected)
+        )
+
+    def _widen(self, difference: Difference, first: int, counterpart: int) -> None:
+        """Several ops stand for one of the other run, and any of them may be the cause."""
+        actual, theirs = self._actual, self._expected.prints[counterpart]
+        later = sorted(walk([first], actual.users, self.region.__contains__))[:_MAX_PART]
+        alike = [x for x in later if actual.count(x) == theirs[fingerprint.COUNT]]
+        last = min(
+            alike, key=lambda x: fingerprint.distance(actual.prints[x], theirs), default=None
+        )
+        is_near = last is not None and fingerprint.distance(
+            actual.prints[last], theirs
+        ) < fingerprint.norm(theirs)
+        if last == first and is_near and len(alike) > 1:
+            return
+        difference.is_uncertain = True
+        difference.notes.append("the runs use other ops here, so a later op may be the cause")
+        if last is not None and last != first and is_near:
+            size = how_it_differs(actual.prints[last], theirs)
+            difference.message = (
+                f"the result of the ops from {spoken(actual.values[first].op)} on {size}"
+            )
+            difference.related.append(spot(actual, last, "or at an op up to this one"))
 
     def _result_differs(self, index: int, counterpart: int) -> str:
         value, other = self._actual.values[index], self._expected.values[counterpart]
         is_ordered = value.shape == other.shape or self._twins.reordered.isdisjoint(value.operands)
         prints = self._actual.prints[index], self._expected.prints[counterpart]
         return f"the result of {spoken(value.op)} {how_it_differs(*prints, is_ordered)}"
+
+
+def _other_arguments(value: Value, other: Value) -> str:
+    """Leave out the keywords that are the same, as some ops have many."""
+    own, theirs = (re.split(r", (?=\w+=)", each.arguments or "") for each in (value, other))
+    shared = {each for each in own[1:] if each in theirs}
+    calls = [", ".join(x for x in each if x not in shared) for each in (own, theirs)]
+    return f"this run calls {value.op}({calls[0]}), and the other {other.op}({calls[1]})"
 
 
 def _rearrangements(side: Side, index: int) -> list[int]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from autograd_diagnosis.compare import fingerprint, rounding
-from autograd_diagnosis.compare.fingerprint import Fingerprint
+from autograd_diagnosis.compare.fingerprint import Fingerprint, relative_distance
 from autograd_diagnosis.compare.gradients import Gradients
 from autograd_diagnosis.compare.recording import Weight
 from autograd_diagnosis.compare.sides import Side
@@ -14,6 +14,9 @@ from autograd_diagnosis.compare.twins import Twins
 _MAX_CANDIDATES = 256
 # A gradient counts as different only at this many times the tolerance that finds the line.
 _VERDICT_MARGIN = 2
+# In a small weight, one element whose step changes its sign is a large part of the update. This
+# many may do so, where the chance for any of them is above `_LIKELY_FLIP`.
+_FLIPS, _LIKELY_FLIP = 3, 1e-3
 
 
 class Pair(NamedTuple):
@@ -194,6 +197,9 @@ class WeightPairs:
         relative = apart if changed_settings(pair) else max(apart, flipped / 3)
         units = (rounding.unit_of(x.values[y.before].dtype) for x, y in _by_side(twins, pair))
         error = relative * size + max(units) * fingerprint.norm(actual.prints[weight.before]) / 4
+        count = actual.count(weight.before)
+        if count * apart > _LIKELY_FLIP and not changed_settings(pair):
+            error = max(error, 2 * size * math.sqrt(_FLIPS / count) / rounding.MARGIN)
         after = actual.prints[_latest(weight)], expected.prints[_latest(other)]
         if is_reordered:
             error += twins.errors.get(weight.before, 0.0)
@@ -228,6 +234,15 @@ def applied(side: Side, weight: Weight) -> Fingerprint:
     return side.prints[weight.applied]
 
 
+def edits(side: Side, weight: Weight) -> list[tuple[str, str | None]]:
+    """Return the calls that have changed a gradient between backward and the update."""
+    found, index = [], weight.applied
+    while index is not None and (value := side.values[index]).role != "gradient":
+        found.append((rounding.plain_name(value.op), value.arguments))
+        index = next(iter(value.operands), None)
+    return found
+
+
 def update(side: Side, weight: Weight) -> Fingerprint:
     return fingerprint.added(side.prints[_latest(weight)], side.prints[weight.before], -1)
 
@@ -238,11 +253,6 @@ def changed_settings(pair: Pair) -> list[str]:
     return [
         name for name in own if name != "optimizer" and own[name] != theirs.get(name, own[name])
     ]
-
-
-def relative_distance(first: Fingerprint, second: Fingerprint) -> float:
-    size = max(fingerprint.norm(first), fingerprint.norm(second))
-    return fingerprint.distance(first, second) / size if size else 0.0
 
 
 def _latest(weight: Weight) -> int:
@@ -269,7 +279,7 @@ def _are_close(
     twins: Twins, own: Fingerprint, theirs: Fingerprint, error: float, is_reordered: bool
 ) -> bool:
     tolerance = twins.tolerance
-    if twins.expected.coarsest_unit < 1e-5 and twins.actual.coarsest_unit < 1e-5:
+    if not rounding.is_coarse(max(twins.expected.coarsest_unit, twins.actual.coarsest_unit)):
         error *= _VERDICT_MARGIN
     if not is_reordered:
         return tolerance.are_same(own, theirs, error)

@@ -71,17 +71,20 @@ def _record(assertion: Assertion, function: Callable[[], Any], name: str) -> Rec
             recorders.append(adapter.trace.dispatch.context.check(_OneStep))
         loss = function()
         if not any(each.has_passes for each in recorders):
-            _run_backward(assertion, loss, name)
+            _run_backward(recorders, loss, name)
     if not keeper.runs:
         raise ValueError(f"`{name}` gives no gradient: it ran no backward pass")
     return keeper.runs[0]
 
 
-def _run_backward(assertion: Assertion, loss: Any, name: str) -> None:
-    if not any(isinstance(loss, each.state.engine.tensor_type) for each in assertion.adapters):
+def _run_backward(recorders: list[_OneStep], loss: Any, name: str) -> None:
+    recorder = next((each for each in recorders if isinstance(loss, each.engine.tensor_type)), None)
+    if recorder is None:
         kind = "None" if loss is None else f"a {type(loss).__name__}"
         raise TypeError(f"`{name}` must call backward or return a loss, but it returned {kind}")
     if loss.numel() != 1:
         raise ValueError(f"`{name}` must return one number, not a tensor of {list(loss.shape)}")
-    # A loss that has lost its whole graph gives no gradients, and the comparison names the cut.
-    (loss if loss.requires_grad else loss.clone().requires_grad_()).backward()
+    if loss.requires_grad:
+        loss.backward()
+    else:  # The comparison will name the cut.
+        recorder.context.adapter.trace.guarded(recorder.add_loss_without_graph, loss)

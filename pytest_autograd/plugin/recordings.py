@@ -46,7 +46,7 @@ class SuiteRecordings:
         if self._is_written:
             lines.append(f"recorded {_tests(len(self._runs))} in {self._record}")
         elif self._record is not None and not self._runs:
-            lines.append("nothing was recorded, as no test finished a backward pass")
+            lines.append(f"nothing was recorded in {self._record}")
         if self._compare is not None:
             lines.append(f"{_tests(len(self._same))} gave the same as in the recording")
         if self._new:

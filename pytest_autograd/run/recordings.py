@@ -88,6 +88,8 @@ class RecordAndCompare:
         outcome = compare(expected, recorded.run, is_unfinished=is_unfinished)
         if outcome.difference is not None:
             spans = collector.spans
+            if self._settings.record == self._settings.compare:
+                self.run = None  # The trusted run must not be lost.
             collector.report(diagnose_difference(outcome.difference, expected, recorded, spans))
             return
         self.same_steps = outcome.steps

@@ -109,7 +109,7 @@ class Runner(Listener):
     def checks(self) -> Checks:
         added = [check for each in self.hooks.pytest_autograd_checks() for check in each]
         tables = [ParameterTable] if self.collector.settings.record_history else []
-        recorders = [*tables, *self.first_steps.recorders()]
+        recorders: Checks = [*tables, *self.first_steps.recorders()]
         return [FaultGraphs, SharedWarnings, *recorders, Description, *built_in_checks(), *added]
 
     def start(self) -> None:

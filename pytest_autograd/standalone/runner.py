@@ -183,7 +183,7 @@ class StandaloneRunner(Runner):
             if run.description and not run.rank:
                 say(description.render(run))
         if collector.settings.record and self.first_steps.run is None and not self._rank:
-            say("autograd: nothing was recorded, as no step was finished")
+            say(f"autograd: nothing was recorded in {text.printable(collector.settings.record)}")
         if collector.settings.compare and not (self.first_steps.is_taken or self._rank):
             say("autograd: nothing was compared, as no step was finished")
         messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *collector.unwatched]

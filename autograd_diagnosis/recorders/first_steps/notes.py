@@ -1,6 +1,6 @@
 """What is noted while the steps run. `plain_data.py` turns it into a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -26,6 +26,7 @@ class Held:
     is_blank = False  # Its memory was never written, in all or in part.
     hook: Site | None = None
     backward: Sequence[Site] = ()
+    inside: Mapping[str, Fingerprint] = {}
     stack: Stack | None = None  # Only in debug mode.
     weight: "NotedWeight | None" = None  # The one whose value this is.
 

@@ -156,6 +156,7 @@ class PlainData:
             held.is_random,
             self._optional_place(held.hook),
             tuple(dict.fromkeys(map(self._place, held.backward))),
+            {name: fingerprint.to_bytes(each) for name, each in held.inside.items()},
         )
 
     def _optional_place(self, site: Site | None) -> int | None:

@@ -48,7 +48,7 @@ class FirstSteps(Recorder):
         self._ranks: Ranks | None = None
         self.is_done = False
         context.check(LossTerms).counts_exactly = True
-        self._values = Values(self.state)
+        self._values = Values(self.state, self.spans)
         self._step = NotedStep()
         self._by_storage: WeakTable[NotedWeight] = WeakTable()
         self._optimizers: WeakTable[Site] = WeakTable()  # By weight.
@@ -61,6 +61,12 @@ class FirstSteps(Recorder):
     @property
     def has_passes(self) -> bool:
         return bool(self._step.passes.sites)
+
+    def add_loss_without_graph(self, loss: Tensor) -> None:
+        """Note a pass that would give no gradient at all, and that the engine would refuse."""
+        held = self._values.of(loss, Site("", ()))
+        self._step.of_backward.sites.append(held.site)
+        self._step.of_backward.losses.append(held)
 
     def before_write(self, call: Call) -> None:
         if self._follows_ops(call):
@@ -199,7 +205,7 @@ class FirstSteps(Recorder):
         self.is_done = True
         self.context.check(StepRecorder).read_now()
         recorded = PlainData(self.spans, self.steps).recorded(self.engine.name, self._ranks)
-        self._values, self.steps = Values(self.state), []
+        self._values, self.steps = Values(self.state, self.spans), []
         self.collector.listener.recorded(recorded)
 
     def _end_step(self) -> None:
@@ -257,7 +263,9 @@ class FirstSteps(Recorder):
 
     def _add_weight(self, tensor: Tensor, is_parameter: bool) -> NotedWeight:
         self._weight_count += 1
-        weight = NotedWeight(self._weight_count, "", self.state.leaf(tensor), is_parameter)
+        # Reading a frame's variables keeps them alive, which only an assertion can afford.
+        name = self.name_of(tensor) if self.is_one_step and not is_parameter else ""
+        weight = NotedWeight(self._weight_count, name, self.state.leaf(tensor), is_parameter)
         return self.weights.put(tensor, weight)
 
     def _known_weights(self) -> list[NotedWeight]:
@@ -309,11 +317,21 @@ class FirstSteps(Recorder):
             return
         gradient = tensor.grad if self.engine.grad_fn(tensor) is None else None
         if gradient is not None:
-            step.applied[weight] = self._values.of(gradient, site)
+            held = self._values.of(gradient, site)
+            if self._loss_scale != 1:  # A loss scaler's kernel unscales it without a sign.
+                now = self._values.read(gradient)
+                if now is not None and held.print is not None and _has_other_size(now, held.print):
+                    held = self._values.add(gradient, "unscale_", held.site, [held])
+                    held.print = now
+            step.applied[weight] = held
             if not self.is_one_step and (array := self._values.array(gradient)) is not None:
                 step.tiny_shares[weight] = _tiny_share(array, self._coarsest_unit)
         elif step.dropped is not None:
             step.applied[weight] = None
+
+
+def _has_other_size(first: Fingerprint, second: Fingerprint) -> bool:
+    return not math.isclose(fingerprint.norm(first), fingerprint.norm(second), rel_tol=1e-3)
 
 
 def _tiny_share(gradient: Any, unit: float) -> float:

@@ -1,24 +1,29 @@
 """Follows what each tensor holds, and what that was computed from. It keeps only fingerprints."""
 
 import hashlib
+import inspect
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_diagnosis.compare import fingerprint
+from autograd_diagnosis.compare import fingerprint, fused
 from autograd_diagnosis.compare.fingerprint import Fingerprint
 from autograd_diagnosis.recorders.first_steps.notes import Held
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, CompiledCall, tensors_in
+from autograd_diagnosis.trace.graph import parents_of
 from autograd_diagnosis.trace.ops import Op, Writes
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_NUMBERS = 1024  # This many results of `item()` and the like are followed at a time.
 _MAX_ARGUMENT_ITEMS = 8
+_MAX_EXITS = 8
 _NO_VALUES = ("grad", "set_grad", "retain_grad", "data_ptr")
 _HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
 _KEEPS_ELEMENTS = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as"}
@@ -31,14 +36,15 @@ _INITIALISERS = {"constant", "dirac", "eye", "orthogonal", "sparse", "zero", *_R
 class Values:
     """The latest value of each tensor."""
 
-    def __init__(self, state: TraceState) -> None:
-        self._state, self._engine = state, state.engine
+    def __init__(self, state: TraceState, spans: Spans) -> None:
+        self._state, self._engine, self._spans = state, state.engine, spans
+        self._taken_apart: set[object] = set()
         self.in_pass = 0
         # Each with the last write to its storage at that time, and with its version.
         self._held: WeakTable[tuple[Held, Held | None, int | None]] = WeakTable()
         self._writes: WeakTable[Held] = WeakTable()  # By storage.
         self._numbers: dict[int, tuple[object, Held]] = {}
-        self._last_exit: Held | None = None
+        self._exits: deque[Held] = deque(maxlen=_MAX_EXITS)  # The latest that dropped a graph.
         self._random_state = b""
 
     def known(self, tensor: Tensor) -> Held | None:
@@ -62,7 +68,16 @@ class Values:
             held = entry[0]
         if is_read and held.print is None:
             held.print = self.read(tensor)
+        if held.is_tracked and held.hook is None and tensor._backward_hooks:
+            held.hook = self._site_of_hook(tensor)
         return held
+
+    def _site_of_hook(self, tensor: Tensor) -> Site | None:
+        """Where the registration of a hook was not seen, its definition stands in for that."""
+        hooks = map(inspect.unwrap, tensor._backward_hooks.values())
+        codes = [each.__code__ for each in hooks if hasattr(each, "__code__")]
+        own = [code for code in codes if self._spans.is_user_code(code.co_filename)]
+        return Site("register_hook", (own[0], -1)) if own else None
 
     def add(self, tensor: Tensor, op: str, site: Site, operands: Sequence[Held]) -> Held:
         held = Held(tensor, op, site, operands)
@@ -89,7 +104,8 @@ class Values:
         return engine.array(tensor)
 
     def forget_numbers(self) -> None:
-        self._numbers, self._last_exit = {}, None
+        self._numbers.clear()
+        self._exits.clear()
 
     def before_write(self, call: Call) -> None:
         """Read the targets that the op depends on, while they still have their old values."""
@@ -137,6 +153,8 @@ class Values:
         if self._is_loss_scaling(call):
             self.assign(results[0], operands[0])
             return operands
+        if isinstance(call, CompiledCall):
+            operands += [self.of(each, site) for each in self._hidden_weights(call)]
         if self._numbers or op.enters:
             operands += self._operands_outside_tensors(call, inputs, has_tensors=bool(tensors))
         arguments = None if _is_opaque(call) else _describe(call, inputs, engine.tensor_type)
@@ -158,7 +176,37 @@ class Values:
             is_filled = is_written and (op.name == "__setitem__" or not operands)
             if not (is_blank or is_filled):
                 held.print = self._print_of(result, call, operands)
+            if fused.is_fused(op.name):
+                held.inside = self._values_inside(call)
         return operands
+
+    def _hidden_weights(self, call: CompiledCall) -> list[Tensor]:
+        """Return the leaves that compiled code has reached by itself, as through a closure."""
+        engine, known = self._engine, set(map(id, call.args))
+        found, seen = {}, set()
+        waiting = [node for node in map(engine.grad_fn, call.results) if node is not None]
+        while waiting:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                if engine.record(node) in call.records:
+                    waiting += parents_of(node)
+                elif (leaf := engine.leaf(node)) is not None and id(leaf) not in known:
+                    found[id(leaf)] = leaf
+        return list(found.values())
+
+    def _values_inside(self, call: Call) -> dict[str, Fingerprint]:
+        """Code that is written by hand would be wrong in its first call too, so one will do."""
+        frames = self._spans.user_frames(call.site)
+        line = call.name, *((id(code), offset) for code, offset in frames[:1])
+        if line in self._taken_apart or call.operands[0].numel() > fused.MAX_ELEMENTS:
+            return {}
+        self._taken_apart.add(line)
+
+        def argument(keyword: str, position: int) -> Any:
+            value = call.argument(keyword, position)
+            return self.array(value) if isinstance(value, self._engine.tensor_type) else value
+
+        return fused.values_inside(call.name, argument)
 
     def _print_of(self, result: Tensor, call: Call, operands: list[Held]) -> Fingerprint | None:
         keeps_elements = call.op.plain in _KEEPS_ELEMENTS and len(operands) == 1
@@ -207,7 +255,7 @@ class Values:
         held = Held(tensor, call.name, call.site, [source])
         held.print, held.is_cut, held.is_tracked = source.print, tensor.requires_grad, False
         if held.is_cut or source.is_cut or any(each.is_cut for each in source.operands):
-            self._last_exit = held
+            self._exits.append(held)
         if type(call.result) is float and len(self._numbers) < MAX_NUMBERS:
             self._numbers[id(call.result)] = call.result, held
 
@@ -216,9 +264,18 @@ class Values:
     ) -> list[Held]:
         values = [y for x in inputs for y in (x[:MAX_NUMBERS] if type(x) is list else [x])]
         found = [self._numbers[id(each)][1] for each in values if id(each) in self._numbers]
-        if call.op.enters and not (found or has_tensors) and self._last_exit is not None:
-            return [self._last_exit]  # It cannot be followed through NumPy, so this is a guess.
-        return found
+        if found or not self._exits:
+            return found
+        # Values cannot be followed through NumPy or Python's arithmetic, so these are guesses.
+        if call.op.enters and not has_tensors:
+            return [self._exits[-1]]
+        if call.op.plain in ("add", "sub", "rsub") and not call.results[0].ndim:
+            constants = [
+                x for code, _ in self._spans.user_frames(call.site)[:1] for x in code.co_consts
+            ]
+            if any(type(x) is float and not any(x is y for y in constants) for x in values):
+                return [each for each in self._exits if not each.shape]
+        return []
 
 
 def _fills(op: Op) -> bool:
