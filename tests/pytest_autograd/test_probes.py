@@ -86,6 +86,23 @@ def test_probe(load, torch, label, capsys, tmp_path, monkeypatch):
     check(label._replace(kind="clean") if "asserted" in label.kind else label, block.findings)
 
 
+def test_a_probe_allows_for_padding_on_the_left(torch, tmp_path, monkeypatch):
+    class Decoder(torch.nn.Embedding):
+        def forward(self, tokens):
+            h, hidden = (
+                super().forward(tokens),
+                (torch.ones(8, 8).triu(1) > 0) | (tokens == 0)[:, None],
+            )
+            return (h @ h.transpose(1, 2)).masked_fill(hidden, -1e9).softmax(-1) @ h
+
+    monkeypatch.chdir(tmp_path)
+    tokens = torch.nn.functional.pad(torch.randint(1, 11, (3, 7)), (2, 0))
+    with watch(probe=True) as block:
+        logits = Decoder(11, 11)(tokens[:, :-1]).transpose(1, 2)
+        torch.nn.functional.cross_entropy(logits, tokens[:, 1:], ignore_index=0).backward()
+    assert not block.findings
+
+
 def test_the_model_and_the_random_streams_stay_as_they_were(torch):
     class Restless(torch.nn.Module):
         def __init__(self):

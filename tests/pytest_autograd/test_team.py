@@ -79,6 +79,7 @@ def test_the_table_serves_a_block(team, monkeypatch):
     assert not block.findings
 
 
+@pytest.mark.slow
 def test_a_wrong_table_stops_only_a_run_that_would_use_it(team):
     team.write("pyproject.toml", TABLE.replace("strict", "stirct"))
     for run, status in (team.detect("src"), 4), (team.script("src/test_train.py"), 2):

@@ -108,3 +108,30 @@ def test_a_probe_sees_the_shift_inside_the_model(tmp_path, monkeypatch):
     with watch(probe=True) as block:
         step_of(model, BY_NAME["llama"].batch())()
     assert [(x.kind, x.cause.function) for x in block.findings] == [("future-leak", "look_ahead")]
+
+
+RANKS = """
+    import sys
+    import torch
+
+    def train(rank, store):
+        torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+        layers = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Softmax(0))
+        model = torch.nn.parallel.DistributedDataParallel(layers)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(5):
+            optimizer.zero_grad()
+            model(torch.randn(1 + 3 * rank, 3)).square().mean().backward()
+            optimizer.step()
+        torch.distributed.destroy_process_group()
+
+    if __name__ == "__main__":
+        torch.multiprocessing.spawn(train, (sys.argv[1],), nprocs=2)
+"""
+
+
+def test_one_rank_can_probe_without_the_other(project):
+    project.write("train.py", RANKS, "torch")
+    store = str(project.folder / "store")
+    run = project.script("--probe", "train.py", store, GLOO_SOCKET_IFNAME="lo")
+    assert run.status == 0 and ("mixed-samples", 11) in run.causes, run.out

@@ -5,25 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.containers import rebuilt
-from autograd_diagnosis.trace.engine import Array, Tensor, is_inexact
+from autograd_diagnosis.trace.engine import Tensor, is_inexact
 from autograd_diagnosis.trace.events import Backward, Call, ModuleCall, NodeRun, Receipt, values_in
 from autograd_diagnosis.trace.graph import nodes_behind, record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 from pytest_autograd.rerun.probe import intent
 from pytest_autograd.rerun.probe.added_mask import AddedMask
-from pytest_autograd.rerun.probe.changes import change_positions, telling_first
 from pytest_autograd.rerun.probe.explain import Explainer
 from pytest_autograd.rerun.probe.rows import Rows, RowSources, Source
 from pytest_autograd.rerun.probe.samples import find_batch, main_input, sample_changes
-from pytest_autograd.rerun.probe.search import Output, Search
+from pytest_autograd.rerun.probe.search import Search
 from pytest_autograd.rerun.probe.subject import (
     CannotProbeError,
     OutputKey,
@@ -31,7 +28,12 @@ from pytest_autograd.rerun.probe.subject import (
     current_autocast,
     outputs_in,
 )
-from pytest_autograd.rerun.probe.targets import Shift, prediction_and_targets, shifts_of
+from pytest_autograd.rerun.probe.targets import (
+    Shift,
+    leak_to_targets,
+    prediction_and_targets,
+    shifts_of,
+)
 
 __tracebackhide__ = True
 
@@ -159,6 +161,10 @@ class Probe(Check):
     def program_ended(self) -> None:
         self._report_added_mask()
         self._settle(list(self._unsure))
+        if self._passes and not self._probes:
+            self.collector.unwatched["nothing was probed, as no call of a module was trained"] = (
+                None
+            )
 
     def _report_added_mask(self) -> None:
         if self._added_mask.found is not None and not self._has_leak:
@@ -240,7 +246,7 @@ class Probe(Check):
         tensor = subject.inputs[main]
         if model.held is not None or tensor.shape[dim] < 2:
             return model.held is not None
-        if source < Source.DRAWN and _describe_a_graph(subject.inputs, main):
+        if source < Source.DRAWN and intent.describe_a_graph(subject.inputs, main):
             return False
         subject.batch_statistics = []
         search = self._search(subject)
@@ -254,7 +260,7 @@ class Probe(Check):
         is_flat = tensor.ndim <= 1 + is_inexact(tensor)
         if found is None or intent.means_to_mix(found, source, is_flat):
             return False
-        if source is Source.UNKNOWN and not is_flat and _is_sequence_first(search, main):
+        if source is Source.UNKNOWN and not is_flat and intent.is_sequence_first(search, main):
             return False
         model.held = Explainer(self, subject, noted.site).mixed_samples(found, dim), source
         self._unsure.append(model)
@@ -281,70 +287,15 @@ class Probe(Check):
         subject.unmask_left_padding()
         search = self._search(subject)
         is_scored = subject.values_of(noted.scored[noted.predictions])
-        values = search.first.values.get(noted.predictions)
-        if is_scored is None or values is None or is_scored.shape != values.shape:
+        leak = (
+            None
+            if is_scored is None
+            else leak_to_targets(search, shifts, noted.predictions, is_scored)
+        )
+        if leak is None:
             return False
-        leaks = []
-        # Of several inputs that fit the targets, one may be an encoder's.
-        for position, dim in shifts:
-            shape = subject.inputs[position].shape
-            layout = _scored_positions(is_scored, shape[1 - dim], shape[dim], dim)
-            if layout is None:
-                return False
-            axes, scored = layout
-            sample = int(scored.sum(1).argmax())
-            # Position t predicts the token at t + 1. New tokens are drawn from those that are
-            # predicted, so that none of them ends a prefix.
-            predicted = [int(t) + 1 for t in np.flatnonzero(scored[sample]) if t + 1 < shape[dim]]
-            middle = len(predicted) // 2
-            cuts = telling_first([*predicted[middle : middle + 2], *predicted[:1]], shape[dim])
-            changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
-            effects = search.effects
-            found = search.find(changes, {noted.predictions: Output(axes, is_scored)})
-            if found is not None and not intent.means_to_look_ahead(found):
-                leaks.append((found, dim))
-            elif found is None and search.effects > effects:
-                return False
-        if leaks:
-            self._has_leak = True
-            place = self.spans.place(noted.loss_site)
-            note = f"the targets at {place} are the inputs shifted by one, so it can read them off"
-            self.report(Explainer(self, subject, noted.site).future_leak(*leaks[0], [note]))
-        return bool(leaks)
-
-
-def _describe_a_graph(inputs: list[Tensor], main: int) -> bool:
-    """Say whether another input may hold the edges between the rows."""
-    rows = len(inputs[main])
-    return any(
-        tuple(each.shape) == (rows, rows) or (not is_inexact(each) and rows not in each.shape)
-        for position, each in enumerate(inputs)
-        if position != main and each.ndim > 1
-    )
-
-
-def _is_sequence_first(search: Search, main: int) -> bool:
-    """Say whether the model keeps apart the entries of the input's second dimension."""
-    if search.subject.inputs[main].shape[1] < 2:
-        return bool(search.subject.inputs[main].ndim <= 3)
-    batch = find_batch(search, main, 1)
-    changes = sample_changes(search, batch, False)
-    return bool(batch.outputs) and search.find(changes, batch.outputs, lambda _: True) is None
-
-
-def _scored_positions(
-    is_scored: Array, samples: int, length: int, dim: int
-) -> tuple[list[int], Array] | None:
-    """Return an output's axes that may hold positions, and a (sample, position) array."""
-    shape, lengths = is_scored.shape, (length, length - 1)
-    axes = [axis for axis, size in enumerate(shape) if size in lengths]
-    if shape and shape[0] in (samples * length, samples * (length - 1)) and len(shape) <= 2:
-        by_row = is_scored.reshape(shape[0], -1).any(1)
-        return [0], by_row.reshape(samples, -1) if dim else by_row.reshape(-1, samples).T
-    for time in sorted(axes, key=lambda axis: axis != dim):
-        for batch in (
-            axis for axis in range(len(shape)) if axis != time and shape[axis] == samples
-        ):
-            ordered = np.moveaxis(is_scored, (batch, time), (0, 1))
-            return axes, np.asarray(ordered.reshape(samples, shape[time], -1).any(2))
-    return None
+        self._has_leak = True
+        place = self.spans.place(noted.loss_site)
+        note = f"the targets at {place} are the inputs shifted by one, so it can read them off"
+        self.report(Explainer(self, subject, noted.site).future_leak(*leak, [note]))
+        return True

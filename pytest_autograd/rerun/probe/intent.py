@@ -7,10 +7,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from autograd_diagnosis.trace.engine import Tensor, is_inexact
 from pytest_autograd.rerun.probe.confinement import Layout
 from pytest_autograd.rerun.probe.flow import RESHAPES, OpRun, Value
 from pytest_autograd.rerun.probe.rows import Source
-from pytest_autograd.rerun.probe.search import Dependence
+from pytest_autograd.rerun.probe.samples import find_batch, sample_changes
+from pytest_autograd.rerun.probe.search import Dependence, Search
 
 SOFTMAXES = ("softmax", "log_softmax", "softmin")
 _INDEXES = ("index", "scatter", "gather", "take", "getitem", "setitem", "embedding", "segment")
@@ -18,6 +20,10 @@ _BROADCASTS = ("expand", "expand_as", "repeat", "repeat_interleave", "tile", "br
 _JOINS = ("cat", "concat", "concatenate")
 _PRODUCTS = ("scaled_dot_product_attention", "multi_head_attention_forward", "matmul", "bmm")
 _DRAWS = ("randn", "randn_like", "normal", "rand_like")
+_EXTREMES = ("max", "min", "amax", "amin", "aminmax", "quantile")
+_REORDERS = ("flip", "flipud", "roll", "sort", "cumsum", "logcumsumexp")
+_SPREADS = ("std", "var", "std_mean", "var_mean", "sqrt", "rsqrt")
+_NORMS_OF_ONE_SAMPLE = ("layernorm", "rmsnorm", "instancenorm", "groupnorm")
 
 
 def means_to_mix(found: Dependence, source: Source, is_flat: bool) -> bool:
@@ -25,7 +31,15 @@ def means_to_mix(found: Dependence, source: Source, is_flat: bool) -> bool:
     size = len(found.change.changed)
     if _is_routing(found) or found.is_in_batch_norm or _joins_a_summary(found):
         return True
+    if _standardises(found) or _keeps_running_statistics(found):
+        return True
     for entry in found.entries:
+        # The largest value is a quantiser's scale, or keeps an exponential finite.
+        if entry.op.plain in _EXTREMES or _pools_groups(entry):
+            return True
+        # Vectors have no other order than the batch's. That gives negatives, mixup or risk sets.
+        if is_flat and entry.op.plain in _REORDERS:
+            return True
         if _follows_edges(entry, size) or _compares_pairs(entry, size, is_flat):
             return True
         is_softmax = entry.op.plain in SOFTMAXES
@@ -45,6 +59,25 @@ def means_to_look_ahead(found: Dependence) -> bool:
     return _is_routing(found) or counts_tokens or _has_an_encoder(found)
 
 
+def describe_a_graph(inputs: list[Tensor], main: int) -> bool:
+    """Say whether another input may hold the edges between the rows."""
+    rows = len(inputs[main])
+    return any(
+        tuple(each.shape) == (rows, rows) or (not is_inexact(each) and rows not in each.shape)
+        for position, each in enumerate(inputs)
+        if position != main and each.ndim > 1
+    )
+
+
+def is_sequence_first(search: Search, main: int) -> bool:
+    """Say whether the model keeps apart the entries of the input's second dimension."""
+    if search.subject.inputs[main].shape[1] < 2:
+        return bool(search.subject.inputs[main].ndim <= 3)
+    batch = find_batch(search, main, 1)
+    changes = sample_changes(search, batch, False)
+    return bool(batch.outputs) and search.find(changes, batch.outputs, lambda _: True) is None
+
+
 def _is_routing(found: Dependence) -> bool:
     """Say whether the dependence enters through a choice, a length or a number in Python.
 
@@ -56,6 +89,36 @@ def _is_routing(found: Dependence) -> bool:
         or "pack_padded" in entry.op.name
         for entry in found.entries
     )
+
+
+def _standardises(found: Dependence) -> bool:
+    """A mean and a spread over the batch are batch norm by hand, unless the class says not."""
+    entry = found.entries[0]
+    name = entry.site.module.rpartition(": ")[2].lower()
+    if not entry.op.reduces and entry.op.plain not in _SPREADS:
+        return False
+    nearby = {run.op.plain for run in _ops_on_path(found) if run.module is entry.module}
+    is_norm = bool(nearby & {"sub", "subtract"}) and bool(nearby.intersection(_SPREADS))
+    return is_norm and not any(word in name for word in _NORMS_OF_ONE_SAMPLE)
+
+
+def _keeps_running_statistics(found: Dependence) -> bool:
+    """A statistic without a graph is added to a buffer, as a normaliser of observations does."""
+
+    def is_buffer(value: Value) -> bool:
+        sources = [value, *(value.maker.operands if value.maker else ())]
+        return value.layout is Layout.UNMOVED and any(x.outside is not None for x in sources)
+
+    return any(
+        run.op.plain in ("add", "lerp", "copy") and not run.results[0].has_graph
+        for run in _ops_on_path(found)
+        if any(map(is_buffer, run.operands))
+    )
+
+
+def _pools_groups(entry: OpRun) -> bool:
+    """The batch was split into groups, such as a class's examples or a prompt's replies."""
+    return entry.op.reduces and entry.operands[0].layout is Layout.SPLIT
 
 
 def _follows_edges(entry: OpRun, size: int) -> bool:

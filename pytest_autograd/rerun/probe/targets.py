@@ -1,12 +1,18 @@
-"""Finds out whether a program's targets are a model's inputs shifted by one position."""
+"""Finds targets that are a model's inputs shifted by one, and whether the model can see them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from autograd_diagnosis.recorders.loss_terms import CLASS_LOSSES, ignore_index
 from autograd_diagnosis.recorders.shifted_targets import count_matches
-from autograd_diagnosis.trace.engine import Tensor, is_inexact
+from autograd_diagnosis.trace.engine import Array, Tensor, is_inexact
 from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.state import TraceState
+from pytest_autograd.rerun.probe.changes import change_positions, telling_first
+from pytest_autograd.rerun.probe.intent import means_to_look_ahead
+from pytest_autograd.rerun.probe.search import Dependence, Output, Search
+from pytest_autograd.rerun.probe.subject import OutputKey
 
 _MIN_TARGETS = 6
 _COMPARISONS = ("sub", "subtract", "gather")  # With these, a loss is written by hand.
@@ -48,3 +54,52 @@ def shifts_of(state: TraceState, inputs: list[Tensor], call: Call, targets: Tens
             if counts and counts[1] and counts[2] >= _MIN_TARGETS and not counts[3]:
                 shifts += [] if dim == 0 and is_flat else [Shift(position, dim)]
     return shifts
+
+
+def leak_to_targets(
+    search: Search, shifts: list[tuple[int, int]], predictions: OutputKey, is_scored: Array
+) -> tuple[Dependence, int] | None:
+    """Return how a prediction that the loss scores sees later inputs, and along which dimension."""
+    subject, values = search.subject, search.first.values.get(predictions)
+    if values is None or is_scored.shape != values.shape:
+        return None
+    leak = None
+    for position, dim in shifts:
+        shape, counted = subject.inputs[position].shape, is_scored.copy()
+        if (layout := _by_position(counted, shape[1 - dim], shape[dim], dim)) is None:
+            return None
+        axes, by_position = layout
+        scored: Any = by_position.reshape(*by_position.shape[:2], -1).any(2)
+        sample = int(scored.sum(1).argmax())
+        if not scored[sample, 0]:  # The last padding on the left may attend to all alike.
+            by_position[sample, scored[sample].argmax()] = False
+        # Position t predicts the token at t + 1. New tokens are drawn from those that are
+        # predicted, so that none of them ends a prefix.
+        predicted = [int(t) + 1 for t in np.flatnonzero(scored[sample]) if t + 1 < shape[dim]]
+        middle = len(predicted) // 2
+        cuts = telling_first([*predicted[middle : middle + 2], *predicted[:1]], shape[dim])
+        changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
+        effects = search.effects
+        found = search.find(changes, {predictions: Output(axes, counted)})
+        if found is None and search.effects > effects:
+            return None  # This input is the decoder's, so another may be an encoder's.
+        if found is not None and not means_to_look_ahead(found):
+            leak = leak or (found, dim)
+    return leak
+
+
+def _by_position(
+    output: Array, samples: int, length: int, dim: int
+) -> tuple[list[int], Array] | None:
+    """Return the axes that may hold positions, and a view that starts with (sample, position)."""
+    shape, lengths = output.shape, (length, length - 1)
+    axes = [axis for axis, size in enumerate(shape) if size in lengths]
+    if shape and shape[0] in (samples * length, samples * (length - 1)) and len(shape) <= 2:
+        if dim:
+            return [0], output.reshape(samples, -1, *shape[1:])
+        return [0], output.reshape(-1, samples, *shape[1:]).swapaxes(0, 1)
+    for time in sorted(axes, key=lambda axis: axis != dim):
+        for batch, size in enumerate(shape):
+            if batch != time and size == samples:
+                return axes, np.moveaxis(output, (batch, time), (0, 1))
+    return None

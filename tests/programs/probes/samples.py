@@ -120,6 +120,38 @@ def test_batch_norm_by_hand():
     return Net(norm, norm), batch(6)
 
 
+def test_standardised_over_the_batch():
+    """asserted mixed-samples"""
+    return Net(lambda h: (h - h.mean(0)) / h.std(0)), batch(6)  # <- cause
+
+
+def test_layer_norm_over_the_batch():
+    """mixed-samples"""
+
+    class MyLayerNorm(nn.Module):
+        def forward(self, h):
+            return (h - h.mean(0)) / h.std(0)  # <- cause
+
+    norm = MyLayerNorm()
+    return Net(norm, norm), batch(6)
+
+
+def test_running_mean():
+    """asserted mixed-samples"""
+    mean = torch.zeros(8)
+    return Net(lambda h: h - mean.mul_(0.9).add_(0.1 * h.detach().mean(0))), batch(6)  # <- cause
+
+
+def test_scale_of_a_quantiser():
+    """asserted mixed-samples"""
+    return Net(lambda h: h / h.abs().max()), batch(6)  # <- cause
+
+
+def test_mixup_inside_the_model():
+    """asserted mixed-samples"""
+    return Net(lambda h: 0.7 * h + 0.3 * h.flip(0)), batch(6)  # <- cause
+
+
 def test_mixing_after_batch_norm():
     """mixed-samples"""
     norm = nn.BatchNorm1d(8)
