@@ -15,6 +15,7 @@ from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable, n
 
 MAX_NUMBERS = 1024  # This many Python numbers are followed from one backward pass to the next.
 _MARKS, _UPSTREAM = "marks", "upstream"
+_SCALES = ("amax", "amin", "max", "min", "std", "var")  # These are often detached on purpose.
 
 
 @dataclass(eq=False)
@@ -234,6 +235,8 @@ class Cuts(Recorder):
         for result in results if tracked or marks else ():
             is_operand = id(result) in map(id, call.operands)
             sources, passed_on = tracked, marks
+            if len(call.results) > 1 and _is_from_a_constant(call, result):
+                continue
             if is_operand and result.requires_grad:
                 # An update of a parameter cuts nothing, unless it is from a value with a graph.
                 sources = [
@@ -298,6 +301,12 @@ class Cuts(Recorder):
             self.marked.discard(tensor)
 
 
+def _is_from_a_constant(call: Call, result: Tensor) -> bool:
+    """`broadcast_tensors` and its like give a graph to each result whose own input has one."""
+    has_graphs = call.custom_function is None and any(x.requires_grad for x in call.results)
+    return has_graphs and is_inexact(result) and not result.requires_grad
+
+
 def leaves_behind(cut: Cut) -> set[LeafRecord]:
     """Return the leaves that a cut, or a cut before it, has cut off."""
     seen, waiting, leaves = {cut}, [cut], set()
@@ -320,7 +329,9 @@ def rank(mark: Mark, leaf: LeafRecord | None = None) -> tuple[bool, ...]:
     """Deliberate cuts come last, and so does one that an earlier cut has kept the leaf from."""
     cut = mark.cut
     is_second = leaf is not None and leaf not in cut.leaves
-    return cut.is_freeze, not mark.is_sure, is_second, cut.is_discrete, cut.is_straight_through
+    is_of_a_scale = leaf is not None and any(x.site.op in _SCALES for x in cut.sources[:1])
+    is_usual = cut.is_straight_through or is_of_a_scale
+    return cut.is_freeze, not mark.is_sure, is_second, cut.is_discrete, is_usual
 
 
 def is_stop_gradient(cut: Cut) -> bool:

@@ -110,6 +110,7 @@ def test_equal_targets_make_a_mean_what_it_would_have_been(torch):
     for loss_of in (
         lambda model, x, y: mse(model(x), ones, reduction="sum"),
         lambda model, x, y: (model(x) * ones - y).square().mean(),
+        lambda model, x, y: (model(x).square() + y).sum(),
     ):
         assert kinds_found(torch, loss_of) == ["loss-broadcast"]
 

@@ -128,8 +128,13 @@ class GraphGrowth(EvidenceCheck):
             if (site := self._chaining_op(tensor)) is not None:
                 location = self.spans.locate(site)
                 is_scalar = tensor.numel() == 1
-                return Keeper(site, location, holder.name, True, is_scalar, is_state=not is_scalar)
+                is_state = not (is_scalar and self._has_been_trained_on(tensor))
+                return Keeper(site, location, holder.name, True, is_scalar, is_state=is_state)
         return None
+
+    def _has_been_trained_on(self, tensor: Tensor) -> bool:
+        records = map(self.engine.record, nodes_behind([self.engine.grad_fn(tensor)]))
+        return any(each and each.ran_in for each in records)
 
     def _chaining_op(self, tensor: Tensor) -> Site | None:
         """Return the op nearest to `tensor` that joins a step's graph to an earlier step's."""
@@ -150,8 +155,7 @@ class GraphGrowth(EvidenceCheck):
         found = statements_that_keep(self.spans, self.user_frames(), holder, site)
         location = found[0] if found else self.spans.locate(site)
         is_scalar, is_tensor = tensor.numel() == 1, holder.depth == 1
-        records = filter(None, map(self.engine.record, nodes_behind([self.engine.grad_fn(tensor)])))
-        is_state = not any(each.ran_in for each in records)
+        is_state = not self._has_been_trained_on(tensor)
         return Keeper(
             site, location, holder.name, False, is_scalar, len(found) != 1, is_tensor, is_state
         )

@@ -66,7 +66,7 @@ class LossBroadcast(EvidenceCheck):
         result = call.results[0]
         if result.numel() == 1:
             is_mean = "sum" not in (op.plain, call.kwargs.get("reduction")) and op.plain != "norm"
-            is_harmless = square.is_sum or (square.is_uniform and is_mean)
+            is_harmless = is_mean and (square.is_sum or square.is_uniform)
             is_meant = square.has_added_dimension and square.prediction is None
             is_reduction = op.is_loss or op.is_linear or op.plain == "norm"
             if call.records and is_reduction and not (is_harmless or is_meant):

@@ -33,7 +33,7 @@ class ConstantTerm(NamedTuple):
 
     marks: list[Mark]
     added_at: Site
-    values: list[Any]  # They are kept only for a mask or an index, as numbers or as tensors.
+    values: list[Any]  # As numbers or tensors. They are kept until the term is known to vary.
 
 
 class TermsWithoutGraph(EvidenceCheck):
@@ -70,7 +70,8 @@ class TermsWithoutGraph(EvidenceCheck):
         # Adding a value's own detached copy is a trick to set a gradient, as in straight-through.
         tracked = [record_of(self.engine, each) for each in call.operands if each.requires_grad]
         if marks and not any(record in mark.cut.sources for mark in marks for record in tracked):
-            values = self._constants_in(call) if any(x.cut.is_discrete for x in marks) else []
+            is_open = any(len(self._values[mark.cut]) < MIN_STEPS for mark in marks)
+            values = self._constants_in(call) if is_open else []
             term = ConstantTerm(likeliest_first(marks), call.site, values)
             call.records[0].check_data[ConstantTerm] = term
             self._has_terms = True
@@ -85,9 +86,10 @@ class TermsWithoutGraph(EvidenceCheck):
             record, parents = self.engine.record(node), parents_of(node)
             if record is not None and _passes_terms_on(record, len(parents)):
                 term: ConstantTerm | None = record.check_data.get(ConstantTerm)
-                if term and (cut := next((m.cut for m in term.marks if self._is_lost(m)), None)):
+                if term and (lost := [mark.cut for mark in term.marks if self._is_lost(mark)]):
+                    cut = min(lost, key=_is_trained_otherwise)
                     self._in_loss[cut] = term.added_at
-                    if self._may_be_fixed(cut):
+                    if len(self._values[cut]) < MIN_STEPS:
                         self._recorder.read_later(term.values, functools.partial(self._note, cut))
                 waiting += [parent for parent in parents if parent not in seen]
                 seen.update(parents)
@@ -97,7 +99,6 @@ class TermsWithoutGraph(EvidenceCheck):
         causes = {
             self.spans.place(cut.site): functools.partial(self._explain, step, cut, added_at)
             for cut, added_at in in_loss.items()
-            if not self._may_be_fixed(cut)
         }
         self.weigh(None, causes)
 
@@ -109,8 +110,10 @@ class TermsWithoutGraph(EvidenceCheck):
         self._values[cut].add(tuple(values))
 
     def _may_be_fixed(self, cut: Cut) -> bool:
-        """A term from a comparison may keep one value by design, as an indicator's log does."""
-        return cut.is_discrete and len(self._values[cut]) < MIN_STEPS
+        """A term that keeps its value while other terms train its weights is constant by design."""
+        if cut.is_discrete:  # An indicator may flip now and then.
+            return len(self._values[cut]) < MIN_STEPS
+        return len(self._values[cut]) == 1 and _is_trained_otherwise(cut)
 
     def _flows_into(self, cut: Cut, site: Site) -> bool:
         key = cut, site.key
@@ -132,7 +135,11 @@ class TermsWithoutGraph(EvidenceCheck):
             leaf.is_in_optimizer for leaf in leaves_behind(cut)
         )
 
-    def _explain(self, step: OptimizerEvent, cut: Cut, added_at: Site, count: int) -> Diagnosis:
+    def _explain(
+        self, step: OptimizerEvent, cut: Cut, added_at: Site, count: int
+    ) -> Diagnosis | None:
+        if self._may_be_fixed(cut):
+            return None
         what, help = describe_cut(self.spans, cut)
         held = sum(leaf.is_in_optimizer for leaf in leaves_behind(cut))
         added = self.spans.span(added_at, Role.STEP, "it joins the loss as a constant")
@@ -150,6 +157,10 @@ class TermsWithoutGraph(EvidenceCheck):
         )
         diagnosis.is_fallback = True  # A weight may get no gradient at all for the same cause.
         return diagnosis
+
+
+def _is_trained_otherwise(cut: Cut) -> bool:
+    return all(x.last_backward_with_gradient for x in leaves_behind(cut) if x.is_in_optimizer)
 
 
 def _passes_terms_on(record: NodeRecord, parents: int) -> bool:
