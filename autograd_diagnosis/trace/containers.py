@@ -25,13 +25,25 @@ def rebuilt(
     if kind in _PLAIN or not depth:
         return value
 
-    def inner(item: Any) -> Any:
-        return item if type(item) in _PLAIN else rebuilt(item, tensor_type, convert, depth - 1)
+    if kind is not tuple and kind is not list and kind is not dict:
+        return _rebuilt_object(value, tensor_type, convert, depth)
+    # This runs for the arguments of each noted op, so plain items and tensors cost no call.
+    twin = value.copy() if kind is dict else list(value)
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) is tensor_type:
+            twin[key] = convert(item)
+        elif type(item) not in _PLAIN:
+            twin[key] = rebuilt(item, tensor_type, convert, depth - 1)
+    return tuple(twin) if kind is tuple else twin
 
-    if kind is tuple or kind is list:
-        return kind(map(inner, value))
-    if kind is dict:
-        return {key: inner(item) for key, item in value.items()}
+
+def _rebuilt_object(
+    value: Any, tensor_type: type, convert: Callable[[Tensor], Tensor], depth: int
+) -> Any:
+    def inner(item: Any) -> Any:
+        return rebuilt(item, tensor_type, convert, depth - 1)
+
+    kind = type(value)
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
         return tuple.__new__(kind, map(inner, value))
     attributes = _attributes(value)

@@ -39,9 +39,16 @@ class RandomStreams:
                 if has_state and len(self._generators) < _MAX_GENERATORS:
                     self._generators.setdefault(f"{name}: {type(value).__name__}", value)
 
-    def read(self) -> RandomState:
-        """Return the state of all streams. This draws from none, and starts no device."""
-        state = {"random": random.getstate(), "numpy": np.random.get_state(legacy=False)}
+    def read(self, known: RandomState | None = None) -> RandomState:
+        """Return the state of all streams. This draws from none, and starts no device.
+
+        Where `known` has the state of `random` or of NumPy, that is not read again.
+        """
+        state = dict(known or {})
+        if "random" not in state:
+            state["random"] = random.getstate()
+        if "numpy" not in state:
+            state["numpy"] = np.random.get_state(legacy=False)
         for name, engine in self._engines.items():
             state[name] = engine.random_state()
         for name, generator in self._generators.items():

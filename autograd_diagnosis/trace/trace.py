@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord, now
 
 __tracebackhide__ = True
+
+T = TypeVar("T")
 
 _HERE = os.path.dirname(__file__)
 _MAX_ARRAYS = 8  # With more NumPy aliases than this, a storage counts as always writable.
@@ -212,15 +214,16 @@ class Trace:
             self.thread.region = outer
             self.state.running_regions.remove(region)
 
-    def guarded(self, work: Callable[..., object], *args: Any) -> None:
+    def guarded(self, work: Callable[..., T], *args: Any) -> T | None:
         """Do our own work out of the program's sight, and without letting it fail the program."""
         thread, was_muted = self.thread, self.thread.is_muted
         try:
             thread.is_muted = True
             with self.engine.unobserved():
-                work(*args)
+                return work(*args)
         except Exception as error:
             self.fault(error)
+            return None
         finally:
             thread.is_muted = was_muted
 

@@ -1,5 +1,6 @@
 """`--rewind` on PyTorch: with workers, the compiler, Lightning, the Trainer and gloo ranks."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -14,14 +15,17 @@ from tests.case_files import CaseFile
 from tests.pytest_autograd.rewind.test_divergence import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_loops import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_onset import *  # noqa: F403
+from tests.pytest_autograd.rewind.test_random_loops import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_rewind import *  # noqa: F403
 from tests.pytest_autograd.rewind.test_snapshots import *  # noqa: F403
 from tests.pytest_autograd.rewind.training import (
+    finding_of,
     loss_of,
     make_loader,
     make_model,
     names_the_cause,
     raise_internal_faults,  # noqa: F401
+    train,
 )
 from tests.slow import devices
 
@@ -139,3 +143,89 @@ def test_a_fused_optimizer_under_a_scaler(torch):
         ("warning", True)
     ]
     assert all(each.isfinite().all() for each in model.parameters())
+
+
+def test_lightning_goes_on_after_its_scaler_has_skipped_a_step(runs):
+    run = runs.script("--rewind", "with_mixed_precision.py")
+    assert (run.status, run.causes) == (0, CAUSE), run.out
+    assert "finite: True 40" in run.out
+
+
+@pytest.mark.parametrize("compiled", ["the method", "a function that calls it"])
+def test_a_compiled_optimizer_step(torch, compiled):
+    model = make_model(torch)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    function = optimizer.step if compiled == "the method" else lambda: optimizer.step()
+    step, seen = torch.compile(function, backend="eager"), []
+
+    def run():
+        for x, y in make_loader(torch):
+            seen.append(x)
+            optimizer.zero_grad()
+            loss_of(model, x, y).backward()
+            step()
+
+    assert names_the_cause(finding_of(run)) and len(seen) <= 16
+
+
+def test_nothing_is_read_during_a_capture(torch, monkeypatch, capsys):
+    """There is no GPU, so the capture is imitated."""
+    model, scaler = make_model(torch), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    with pytest_autograd.watch(rewind=True) as block:
+        for step, (x, y) in enumerate(make_loader(torch, bad=None)):
+            if step == 15:
+                monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+                monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+                scaler.get_scale = lambda: pytest.fail("this waits for the device")
+            optimizer.zero_grad()
+            scaler.scale(loss_of(model, x, y)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert not block.findings and "captured CUDA graph were not watched" in capsys.readouterr().err
+
+
+def test_a_module_draws_from_a_second_gpu(torch, monkeypatch):
+    """Generators of the CPU stand in for those of two GPUs."""
+    generators = torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    monkeypatch.setattr(torch.cuda, "default_generators", generators)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    del generators  # As a variable, they would count as the program's own.
+
+    class Noisy(torch.nn.Linear):
+        def forward(self, x):
+            noise = torch.rand(4, generator=torch.cuda.default_generators[1])
+            return super().forward(x * (noise - 0.002).log())  # the cause
+
+    model = Noisy(4, 1)
+    batches = ((torch.ones(2, 4), None) for _ in range(3000))
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    finding = finding_of(lambda: train(model, optimizer, batches, lambda m, x, _: m(x).mean()))
+    assert names_the_cause(finding) and finding.step > 10
+
+
+def test_parameters_can_be_swapped(torch, request):
+    request.addfinalizer(lambda: torch.__future__.set_swap_module_params_on_conversion(False))
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    model = make_model(torch)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def run():
+        train(model, optimizer, make_loader(torch, bad=None))
+        model.load_state_dict(model.state_dict())
+        train(model, optimizer, make_loader(torch))
+
+    assert names_the_cause(finding_of(run))
+
+
+def test_an_evaluation_with_workers_holds_no_files_open(torch):
+    """Each tensor from a worker holds a file descriptor."""
+    model, counts = make_model(torch), []
+    with pytest_autograd.watch(rewind=True):
+        train(model, torch.optim.Adam(model.parameters()), make_loader(torch, bad=None))
+        total = 0
+        for x, y in make_loader(torch, size=800, bad=None, num_workers=1):
+            with torch.no_grad():
+                total += (model.eval()(x)[:, 0] - y).square().sum()
+            counts.append(len(os.listdir("/dev/fd")))
+    assert max(counts) - min(counts) < 20

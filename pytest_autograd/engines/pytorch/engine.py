@@ -269,7 +269,7 @@ class TorchExtras(Extras):
         return bool(torch.cuda.is_initialized()) and is_capturing()  # type: ignore[no-untyped-call]
 
     def autocast_devices(self) -> Sequence[str]:
-        return [each for each in _AUTOCAST_DEVICES if torch.is_autocast_enabled(each)]
+        return list(filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES))
 
     def needs_other_ranks(self, value: Any) -> bool:
         if not self._engine.is_distributed():

@@ -182,7 +182,7 @@ class Mode(TorchFunctionMode):
         return WatchedHook(self._adapter, hook, site)
 
     def is_on(self) -> bool:
-        return any(mode is self for mode in private.function_modes())
+        return id(self) in map(id, private.function_modes())
 
     def is_alone(self) -> bool:
         return private.function_modes() == [self]
@@ -229,14 +229,23 @@ class Mode(TorchFunctionMode):
                 _pop(above)
                 _push([self, *above])
 
-    @contextmanager
-    def left(self) -> Iterator[None]:
+    def left(self) -> "_Leave":
         """Only where it is the sole mode: with another one on, being left changes nothing."""
-        is_alone = self.is_alone()
-        try:
-            if is_alone:
-                self.leave()
-            yield
-        finally:
-            if is_alone and self._adapter.wants_ops and not self.is_on():
-                self.__enter__()  # type: ignore[no-untyped-call]
+        return _Leave(self, self._adapter)
+
+
+class _Leave:
+    """A block without the mode. Each noted call has one, and a generator would cost much more."""
+
+    def __init__(self, mode: Mode, adapter: Adapter) -> None:
+        self._mode, self._adapter = mode, adapter
+        self._has_left = False
+
+    def __enter__(self) -> None:
+        self._has_left = self._mode.is_alone()
+        if self._has_left:
+            _pop([self._mode])
+
+    def __exit__(self, *_: object) -> None:
+        if self._has_left and self._adapter.wants_ops and not self._mode.is_on():
+            _push([self._mode])

@@ -26,6 +26,7 @@ from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.tables import WeakTable
 from autograd_diagnosis.trace.trace import written_arguments
 from pytest_autograd.rerun.rewind.module_state import Buffers, ModuleState
+from pytest_autograd.rerun.rewind.noted_streams import NotedStreams
 from pytest_autograd.rerun.rewind.notes import Note, Notes, Pass, Value, history_of
 
 _MAX_COPIED_BYTES = 2**20  # A larger tensor that is written in place is no batch, but a store.
@@ -45,6 +46,7 @@ class Noter(Recorder):
         self.notes = Notes()
         self.streams = RandomStreams(self.state.extras)
         self.buffers: WeakTable[Buffers] = WeakTable()  # By the outermost module.
+        self._noted_streams = NotedStreams(self.streams)
         self._trace = context.adapter.trace
         self._weight_aliases: WeakTable[bool] = WeakTable()  # As `.data` makes them.
         self._counted: WeakTable[bool] = WeakTable()  # What outlives a step is the program's own.
@@ -71,21 +73,14 @@ class Noter(Recorder):
     def note(self, op: Op | None, function: Any, arguments: Arguments) -> Finish | None:
         """Begin the note of an op, or of a whole call. Return what finishes it."""
         modes = self.state.extras.modes()
-        finish: list[Finish | None] = []
-
-        def begin() -> None:
-            if op is None:
-                finish.append(self._note_call(function, arguments, modes))
-            else:
-                finish.append(self._note_op(op, function, arguments, modes))
-
-        self._trace.guarded(begin)
-        return finish[0] if finish else None
+        if op is None:
+            return self._trace.guarded(self._note_call, function, arguments, modes)
+        return self._trace.guarded(self._note_op, op, function, arguments, modes)
 
     def _note_call(self, function: Any, arguments: Arguments, modes: Modes) -> Finish:
         notes = self.notes
         note = self._begin("", function, arguments, modes)
-        note.random_state = self.streams.read()
+        note.random_state = self._noted_streams.read()
         if self.state.extras.is_module(function):
             if (state := notes.module_states.find(function)) is None:
                 buffers = self.buffers.find(function)
@@ -121,7 +116,7 @@ class Noter(Recorder):
         ]
         note = self._begin(op.name, function, arguments, modes, targets)
         if op.draws:
-            note.random_state = self.streams.read()
+            note.random_state = self._noted_streams.read()
         return functools.partial(self._finish, note, targets)
 
     def untraced_compiled_call(self, site: CompiledSite) -> None:
@@ -140,6 +135,8 @@ class Noter(Recorder):
             notes.module_states.clear()  # The next call starts from other values.
 
     def backward_started(self, backward: Backward) -> None:
+        if backward.number == 1:  # By now, the program has seeded its streams.
+            self._noted_streams.check()
         if self._trace.traces_ops or backward.outer is not None:
             return
         notes, autograd = self.notes, self.state.extras.api.autograd
@@ -201,8 +198,8 @@ class Noter(Recorder):
         note = Note(op, function, site or self.state.sites.capture(op, sys._getframe(1)), modes)
         value_of = functools.partial(self._operand, note)
         note.arguments = rebuilt(arguments, self.engine.tensor_type, value_of)
-        note.written = list(map(value_of, targets))
-        for target, value in zip(targets, note.written, strict=True):
+        for target in targets:
+            note.written.append(value := value_of(target))
             if value.note is None:
                 value.tensor, value.version = cloned(target), None
                 notes.kept.pop(id(target), None)

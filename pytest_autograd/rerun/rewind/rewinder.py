@@ -86,7 +86,7 @@ class Rewinder(RunPolicy):
             self.collector.unwatched[CAPTURED] = None
             return None
         arguments, traits = (args, kwargs), op_named(op) if op else None
-        if traits is None and self._op_cost.is_too_high:
+        if traits is None and self._op_cost.is_too_high and self.wants_outer_ops:
             self._want_ops(False)
         if noter.notes.is_full() or (traits and self._uses_gradients(traits, arguments)):
             self._look(operands=tensors_in(args, self._state.engine.tensor_type))

@@ -129,6 +129,20 @@ def test_batches_that_are_drawn_at_random(torch, stream):
     assert names_the_cause(finding) and finding.step > 10 and "of the batch" in notes(finding)
 
 
+@pytest.mark.parametrize("draw", [random.random, np.random.rand], ids=["random", "numpy"])
+def test_a_module_draws_the_same_number_again(torch, draw):
+    class Noisy(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) / (draw() > 0.02)  # the cause
+
+    random.seed(0)
+    np.random.seed(0)
+    model, batches = Noisy(4, 1), itertools.repeat((torch.ones(2, 4), None), 300)
+    optimizer = adam(torch, model)
+    finding = finding_of(lambda: train(model, optimizer, batches, lambda m, x, _: m(x).mean()))
+    assert names_the_cause(finding) and finding.step > 10
+
+
 @pytest.mark.parametrize("ahead", [0, 1, 2])
 def test_accumulation_in_a_loop_that_fetches_ahead(torch, ahead):
     model = make_model(torch)
