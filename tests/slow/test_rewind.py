@@ -198,7 +198,7 @@ def test_a_module_draws_from_a_second_gpu(torch, monkeypatch):
             return super().forward(x * (noise - 0.002).log())  # the cause
 
     model = Noisy(4, 1)
-    batches = ((torch.ones(2, 4), None) for _ in range(3000))
+    batches = ((torch.randn(2, 4), None) for _ in range(3000))
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     finding = finding_of(lambda: train(model, optimizer, batches, lambda m, x, _: m(x).mean()))
     assert names_the_cause(finding) and finding.step > 10

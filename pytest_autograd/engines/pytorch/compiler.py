@@ -161,7 +161,11 @@ class Compiler:
         optimizer = _optimizer_that_steps(compiled)
         if optimizer is not None and self._adapter.level >= Level.STEPS and not (args or kwargs):
             running.step = Step(trace, optimizer, frame)
-            running.step.begin((), {})
+            try:
+                running.step.begin((), {})
+            except BaseException:  # A finding may end the program here.
+                running.step.end(succeeded=False)
+                raise
         elif finish := trace.outer_call("", function, args, kwargs):
             running.finish, trace.thread.is_in_outer_call = finish, True
         if running.step is None and trace.thread.is_in_outer_call and not trace.traces_ops:

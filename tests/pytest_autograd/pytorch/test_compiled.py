@@ -450,3 +450,20 @@ def test_a_step_ends_while_another_thread_is_in_compiled_code():
 
     actor = threading.Thread(target=torch.compile(act, backend="eager"), args=[torch.ones(1)])
     assert causes(findings_of(program)) == [("nan-gradient", "root")]
+
+
+@pytest.mark.slow
+def test_a_notebook_compiles_too(project):
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        shell.run_cell("%load_ext pytest_autograd")
+        shell.run_cell("import torch; backend = lambda graph, _: print('compiling') or graph")
+        shell.run_cell("total = torch.compile(lambda x: x.sum(), backend=backend)")
+        shell.run_cell("total(torch.ones(2, requires_grad=True)).backward()")
+    """
+    pytest.importorskip("IPython")
+    project.write("cells.py", source, "torch")
+    out = project.python("cells.py", IPYTHONDIR=str(project.folder)).out
+    assert out.count("compiling") == 1 and "compiled code stayed compiled" in out, out
