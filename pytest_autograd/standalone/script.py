@@ -124,7 +124,7 @@ def _explain(parser: argparse.ArgumentParser, name: str) -> None:
         kind = Kind.parse(name)
     except ValueError as error:
         parser.error(text.printable(str(error)))
-    print(text.for_stream(explanation(kind), sys.stdout))
+    sys.stdout.write(text.for_stream(f"{explanation(kind)}\n", sys.stdout))
     parser.exit()
 
 

@@ -71,6 +71,7 @@ def test_assertion(load, torch, label):
 
 
 @each_of([label for label in LABELS if label.file.name != "steps"])
+@pytest.mark.slow
 def test_probe(load, torch, label, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, *inputs = load(label.file.name, torch.__name__)[label.test]()
@@ -216,6 +217,7 @@ FAILING_TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_a_failure_reaches_the_editor_the_page_and_the_debugger(project):
     project.write("test_it.py", FAILING_TESTS)
     commands = "p 'rows', rows\nup\ncontinue\n" * 2

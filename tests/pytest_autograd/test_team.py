@@ -51,6 +51,10 @@ def team(project, monkeypatch):
 def test_the_table_serves_pytest(team):
     run = team.detect("src")
     assert run.status == 1 and "site-packages/library.py:8: warning[stale-gradient]" in run.out
+
+
+@pytest.mark.slow
+def test_pytests_own_settings_go_beyond_the_table(team):
     assert team.detect("src", "-o", "autograd_strict=false").status == 0
     run = team.pytest("src", "--autograd-allow=nan-forward,stale-gradient")
     assert run.status == 0 and "no findings in 4 backward passes" in run.out

@@ -77,7 +77,8 @@ def leak_to_targets(
         # predicted, so that none of them ends a prefix.
         predicted = [int(t) + 1 for t in np.flatnonzero(scored[sample]) if t + 1 < shape[dim]]
         middle = len(predicted) // 2
-        cuts = telling_first([*predicted[middle : middle + 2], *predicted[:1]], shape[dim])
+        cuts = telling_first(predicted[middle : middle + 3], shape[dim])[:2]
+        cuts += [each for each in predicted[:1] if each not in cuts]
         changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
         effects = search.effects
         found = search.find(changes, {predictions: Output(axes, counted)})
