@@ -162,9 +162,8 @@ class Probe(Check):
         self._report_added_mask()
         self._settle(list(self._unsure))
         if self._passes and not self._probes:
-            self.collector.unwatched["nothing was probed, as no call of a module was trained"] = (
-                None
-            )
+            subject = self.collector.listener.subject
+            self.collector.unwatched[f"a {subject} that trains no module was not probed"] = None
 
     def _report_added_mask(self) -> None:
         if self._added_mask.found is not None and not self._has_leak:
