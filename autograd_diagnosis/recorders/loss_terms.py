@@ -8,6 +8,7 @@ import functools
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from autograd_diagnosis.history.clues import Reading, Term
@@ -49,7 +50,7 @@ class Part:
     size: int = 0  # A term's elements with the masked ones.
     batch: int = 0  # It is equal for terms whose targets are parts of one tensor.
     number: float | None = None  # A Python number among the op's arguments.
-    integer_factor: Tensor | None = None  # An integer tensor that the op multiplies by.
+    integer_factor: Any = None  # The integer tensor, or integer zero, that the op multiplies by.
     is_source: bool = False  # Another part was computed from it.
     was_read: bool = False  # It, or a part that was computed from it, has gone into another op.
     was_reached: bool = False  # By a backward pass.
@@ -231,8 +232,9 @@ class LossTerms(Recorder):
             if type(argument) in (int, float):
                 part.number = argument
         if call.op.plain == "mul":
-            integers = (x for x in call.operands if "int" in str(x.dtype) and x.numel() == 1)
-            part.integer_factor = next(integers, None)
+            tensors = [x for x in call.operands if "int" in str(x.dtype)]
+            zeros = [x for x in call.args if x is not False and isinstance(x, Integral) and not x]
+            part.integer_factor = next(iter(tensors + zeros), None)
         self._add(part, call.results[0], call.records[0])
 
     def _add_term(self, call: Call) -> None:

@@ -90,6 +90,20 @@ def has_an_optional_use(location: Location) -> bool:
     )
 
 
+def joins_in_a_branch(location: Location) -> bool:
+    """Say whether a branch computes with what the statement at `location` sets."""
+    statement, names = location.statement, _names_around(location)
+    if not isinstance(statement, ast.Assign) or names is None:
+        return False
+    variables = {name for target in statement.targets for name in variables_in(target)}
+    paths = (names.path_to(x) for name in variables for x in names.reads_after(statement, name))
+    return any(
+        isinstance(path[1], ast.BinOp | ast.AugAssign | ast.Assign | ast.IfExp | ast.Return)
+        and any(isinstance(x, ast.If | ast.IfExp) and x not in location.enclosing() for x in path)
+        for path in paths
+    )
+
+
 def never_calls_method(location: Location, method: str) -> bool:
     """Say whether the object made at `location` stays in a variable, with `method` never called."""
     name, names = assigned_variable(location), _names_around(location)
@@ -103,6 +117,58 @@ def never_calls_method(location: Location, method: str) -> bool:
             case _:  # It is called, or is passed on.
                 return False
     return name not in names.nonlocals
+
+
+def count_mentions(location: Location, attribute: str) -> int:
+    """Return how often the file of `location` names an attribute, of whatever object."""
+    nodes = ast.walk(location.syntax.tree) if location.syntax else ()
+    return sum(isinstance(each, ast.Attribute) and each.attr == attribute for each in nodes)
+
+
+def is_rounded_down(location: Location) -> bool:
+    """Say whether a factor of the product at `location` comes from `//` or `int()` in its file."""
+    product = location.expression
+    if not isinstance(product, ast.BinOp) or location.syntax is None:
+        return False
+    values: dict[str, list[ast.expr]] = {}
+    for node in ast.walk(location.syntax.tree):
+        for name, value in _named_values(node):
+            values.setdefault(name, []).append(value)
+    waiting = [product.left, product.right]
+    for each in waiting:
+        match each:
+            case ast.BinOp(op=ast.FloorDiv()):
+                return True
+            case ast.Call(ast.Name("int" | "round"), [value]):
+                if not isinstance(value, ast.Compare | ast.BoolOp):  # That is a switch.
+                    return True
+            case ast.Call(ast.Name("min" | "max"), arguments):
+                waiting += arguments
+            case ast.Call(func=value):
+                waiting.append(value)
+            case _:
+                waiting += values.pop(_key(each), [])
+    return False
+
+
+def _key(node: ast.AST | None) -> str:
+    """Return "beta" for `beta`, `config.beta`, `config["beta"]` and `"beta"`."""
+    match node:
+        case ast.Subscript(slice=ast.Constant(str(key))) | ast.Constant(str(key)):
+            return key
+    return last_name(node) if node else ""
+
+
+def _named_values(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    match node:
+        case ast.keyword(str(name), value):
+            return [(name, value)]
+        case ast.FunctionDef(name=name):
+            return [
+                (name, x.value) for x in ast.walk(node) if isinstance(x, ast.Return) and x.value
+            ]
+    pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else None
+    return [(_key(key), value) for key, value in pairs or assignments(node) if _key(key)]
 
 
 def assigned_variable(location: Location) -> str:

@@ -1,6 +1,8 @@
 """Faults in the training loop, each beside the correct programs that look like it."""
 
 import copy
+import math
+import random
 
 import numpy as np
 import torch
@@ -156,6 +158,23 @@ def test_samples_of_dropout_are_averaged():
             F.cross_entropy(torch.stack([model(x) for _ in range(4)]).mean(0), y)
 
 
+def test_samples_of_dropout_are_joined_and_averaged():
+    """clean"""
+    model, optimizer = start(nn.Dropout())
+    for x, y in map(data, [8] * 6):
+        learn(model, optimizer)
+        with torch.no_grad():
+            F.cross_entropy(torch.cat([model(x)[None] for _ in range(4)]).mean(0), y)
+
+
+def test_copy_of_the_model_is_evaluated_in_training_mode():
+    """warning wrong-mode: is evaluated in training mode"""
+    model, optimizer = start(nn.Dropout())
+    for _ in range(6):
+        learn(model, optimizer)
+        accuracy(copy.deepcopy(model))
+
+
 def test_labels_of_a_noisy_pass_are_trained_on():
     """clean"""
     model, optimizer = start(nn.Dropout())
@@ -224,6 +243,30 @@ def test_linear_decay_goes_below_zero():
 def test_decay_for_epochs_is_applied_to_batches():
     """warning wrong-schedule: down to nothing"""
     follow(lambda optimizer: lr_scheduler.StepLR(optimizer, 1, 0.1))
+
+
+def test_cosine_by_hand_is_too_short():
+    """warning wrong-schedule: the cosine ends after 5 of its steps"""
+    follow(lambda x: lr_scheduler.LambdaLR(x, lambda step: 0.51 + math.cos(math.pi * step / 5) / 2))
+
+
+def test_scheduler_is_given_the_loss():
+    """warning wrong-schedule: takes the argument of `step()` for the epoch"""
+    model, optimizer = start()
+    schedule = lr_scheduler.StepLR(optimizer, 2)
+    for loss in (0.9, 0.7, 0.8, 0.6, 0.5):
+        learn(model, optimizer)
+        schedule.step(loss)  # <- cause
+
+
+def test_scheduler_is_stepped_after_the_last_epoch():
+    """warning wrong-schedule: stepped only after the training"""
+    model, optimizer = start()
+    schedule = lr_scheduler.StepLR(optimizer, 2)
+    for _ in range(3):
+        for batch in DataLoader(TensorDataset(*data(16)), 8):
+            learn(model, optimizer, batch)
+    schedule.step()  # <- cause
 
 
 def test_cycles_and_a_deep_last_decay():
@@ -356,6 +399,49 @@ def test_data_set_ignores_its_index():
 
     for batch in DataLoader(Samples(), 8):  # <- cause
         learn(model, optimizer, batch)
+
+
+def test_new_labels_meet_old_inputs():
+    """warning repeated-batch: though others are fetched"""
+    (model, optimizer), x = start(), data()[0]
+    for _, labels in DataLoader(TensorDataset(*data(48)), 8):
+        learn(model, optimizer, (x, labels))
+
+
+def test_slices_are_not_used():
+    """warning repeated-batch: though others are fetched"""
+    (model, optimizer), (x, y), first = start(), data(48), data()
+    for row in range(0, 48, 8):
+        batch = x[row : row + 8], y[row : row + 8]
+        learn(model, optimizer, first if batch else batch)
+
+
+def test_python_is_seeded_for_each_batch():
+    """warning repeated-batch: from the same seed"""
+    (model, optimizer), (x, y) = start(), data(48)
+    for _ in range(6):
+        rows = random.Random(0).sample(range(48), 8)  # <- cause
+        learn(model, optimizer, (x[rows], y[rows]))
+
+
+def test_each_evaluation_sets_the_seed():
+    """warning repeated-batch: from the same seed"""
+    model, optimizer = start()
+
+    def evaluate():
+        torch.manual_seed(1)  # <- cause
+        accuracy(model)
+
+    for _ in range(6):
+        learn(model, optimizer)
+        evaluate()
+
+
+def test_one_sample_is_joined_to_itself():
+    """clean"""
+    model, optimizer = start(nn.Dropout())
+    for x, y in map(data, [1] * 6):
+        learn(model, optimizer, (torch.cat([x] * 8), torch.cat([y] * 8)))
 
 
 def test_full_batches():

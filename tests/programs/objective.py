@@ -1,5 +1,7 @@
 """Faults in the objective, each beside the correct programs that look like it."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -71,6 +73,39 @@ def test_two_windows_of_other_lengths_take_turns():
     accumulate(lambda s: windows[s % 2], lambda out, y, _: F.cross_entropy(out, y) / 3)  # <- cause
 
 
+def test_divisor_is_the_count_so_far():
+    """warning uneven-accumulation: had the weights 1, 0.5, 0.33"""
+    numbers = itertools.cycle([1, 2, 3])
+    accumulate(lambda step: [8] * 3, lambda out, y, _: out.square().mean() / next(numbers))
+
+
+def test_only_the_last_pass_is_divided():
+    """warning uneven-accumulation: had the weights 1, 1, 0.33"""
+    numbers = itertools.cycle([1, 1, 3])
+    accumulate(lambda step: [8] * 3, lambda out, y, _: out.square().mean() / next(numbers))
+
+
+def test_means_over_tokens_are_weighted_by_their_rows():
+    """warning uneven-accumulation: not weighted by their numbers of elements"""
+
+    def loss_of(out, y, sizes):
+        y[torch.randint(2, len(y), ()) :] = -100
+        return F.cross_entropy(out, y) * len(y) / sum(sizes)  # <- cause
+
+    accumulate(lambda step: [20, 30, 30], loss_of, steps=8)
+
+
+def test_no_window_is_as_long_as_the_divisor():
+    """warning uneven-accumulation: each loss is divided by 4"""
+    accumulate(lambda s: [8] * (2, 6, 3, 5)[s % 4], lambda out, y, _: out.square().mean() / 4, 9)
+
+
+def test_passes_have_weights_of_their_own():
+    """clean"""
+    weights = itertools.cycle([1, 0.9, 0.81])
+    accumulate(lambda step: [8] * 3, lambda out, y, _: out.square().mean() * next(weights))
+
+
 def test_sums_are_divided_by_the_total():
     """clean"""
 
@@ -138,6 +173,73 @@ def test_total_is_logged_but_a_part_is_trained():
         total = task + 0.1 * out.square().mean()  # <- cause
         print(total.item())
         return task
+
+    fit_outputs(loss_of)
+
+
+def test_total_is_logged_only_after_the_step():
+    """warning unused-loss: is added to a total"""
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for x, y in map(data, [8] * 6):
+        task = F.cross_entropy(model(x), y)
+        total = task + model.weight.square().mean()  # <- cause
+        task.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        print(total.item())
+
+
+def test_weighted_term_is_only_logged():
+    """warning unused-loss: is weighted and read"""
+
+    def loss_of(out, y, step):
+        size = 0.01 * out.square().mean()  # <- cause
+        print(size.item())
+        return F.cross_entropy(out, y)
+
+    fit_outputs(loss_of)
+
+
+def test_weighted_term_is_logged_until_it_is_switched_on():
+    """clean"""
+
+    def loss_of(out, y, step):
+        loss = F.cross_entropy(out, y)
+        size = 0.01 * out.square().mean()
+        print(size.item())
+        if step > 1000:
+            loss = loss + size
+        return loss
+
+    fit_outputs(loss_of)
+
+
+def test_weight_comes_from_a_floor_division():
+    """warning unused-loss: has an integer zero"""
+    config = {"share": 8 // 32}
+    fit_outputs(lambda out, y, _: out.mean() + config["share"] * out.square().mean())  # <- cause
+
+
+def test_fraction_is_written_into_integer_weights():
+    """warning unused-loss: has an integer zero"""
+    weights = torch.tensor([1, 1])
+    weights[1] = 0.3
+
+    def loss_of(out, y, step):
+        return (weights * torch.stack([F.cross_entropy(out, y), out.var()])).sum()  # <- cause
+
+    fit_outputs(loss_of)
+
+
+def test_integer_weights_switch_terms_off():
+    """clean"""
+    weights = torch.tensor([1, 0])
+
+    def loss_of(out, y, step):
+        switch = int(step > 1000)
+        terms = torch.stack([F.cross_entropy(out, y), out.var()])
+        return (weights * terms).sum() + weights[1] * out.mean() + switch * out.max()
 
     fit_outputs(loss_of)
 
@@ -475,3 +577,23 @@ def test_padding_is_pooled():
         return F.binary_cross_entropy_with_logits(model(tokens).mean(1)[:, :10], labels)
 
     fit_tokens("padded", loss_of)
+
+
+def test_probabilities_of_two_views_are_averaged():
+    """warning loss-input: the probabilities that softmax has made"""
+
+    def loss_of(out, y, step):
+        both = out.softmax(1) + (2 * out).softmax(1)  # <- cause
+        return F.cross_entropy((both / 2).clamp(min=1e-6), y)
+
+    fit_outputs(loss_of)
+
+
+def test_similarities_have_classes_on_both_axes():
+    """clean"""
+
+    def loss_of(out, y, step):
+        pairs = out @ out.roll(1, 1).T
+        return sum(F.nll_loss(pairs.log_softmax(axis), torch.arange(8)) for axis in (0, 1))
+
+    fit_outputs(loss_of)

@@ -725,6 +725,30 @@ HELPS = {
             "return torch.cat(errors, 1).square().mean()",
         ),
     ),
+    "a divisor that still grows": Help(
+        "uneven-accumulation",
+        loop_of(
+            CLEAR,
+            "for seen in (1, 2, 3):",
+            "    (layer(x).square().mean() / seen).backward()",
+            STEP,
+        ),
+        "`count / total`",
+        ("/ seen)", "* 4 / 12)"),
+        twin=loop_of(CLEAR, BACKWARD, STEP),
+    ),
+    "a scheduler that is given a metric": Help(
+        "wrong-schedule",
+        loop_of(
+            *(CLEAR, BACKWARD, STEP, "rates.step(1 / (2 + step))"),
+            before="rates = torch.optim.lr_scheduler.StepLR(optimizer, 2)",
+        ),
+        "call `step()` without an argument",
+        ("1 / (2 + step)", ""),
+        twin=loop_of(
+            "optimizer.param_groups[0]['lr'] = 0.01 * 0.1 ** (step // 2)", CLEAR, BACKWARD, STEP
+        ),
+    ),
     "an epoch's rest joins the next": Help(
         "uneven-accumulation",
         loop_of(

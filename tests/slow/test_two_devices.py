@@ -38,6 +38,14 @@ def test_a_step_waits_for_the_device_seldom(project, library, option, most):
     assert all(0 < each <= most for steps in counts.values() for each in steps), counts
 
 
+def test_the_checks_of_the_objective_add_no_wait(project, library):
+    devices.copy_into(project, "fgpu.py", "count_objective_syncs.py")
+    run = project.python("count_objective_syncs.py", FGPU_LIBRARY=str(library))
+    assert run.status == 0 and "AutogradWarning" not in run.out, run.out
+    with_them, without_them = run.out.splitlines()[:2]
+    assert with_them == without_them
+
+
 def test_a_chain_on_a_device_reads_as_it_does_on_the_host(project, library):
     (nans,) = [each for each in PROGRAMS if each.name == "test_nans"]
     project.write("test_nans.py", nans.source(), "torch")

@@ -1,8 +1,10 @@
 """`uneven-accumulation`: the passes of a step do not add up to what one large batch would give."""
 
 import functools
+import itertools
 import math
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autograd_diagnosis.debugger.stop import Diagnosis
@@ -46,14 +48,15 @@ class UnevenCounts(EvidenceCheck):
             return
         origin, counts = terms[0].origin, [each.count for each in terms]
         tally = self._tallies.setdefault(origin, _Tally(counts))
-        is_uneven = max(counts) >= _UNEVEN * min(counts) and _have_equal_shares(terms)
+        is_misdivided = _are_misdivided(terms)
+        is_uneven = is_misdivided or _ignore_their_counts(terms)
         tally.repeats += tally.steps > 0 and counts == tally.first_counts
         tally.has_grown |= any(a > b for a, b in zip(counts, tally.first_counts, strict=False))
         tally.steps += 1
         tally.uneven_steps += is_uneven
         # Passes of fixed, different sizes are different sources of data, weighted on purpose.
         has_fixed_sizes = 2 * tally.repeats > tally.steps - 1 and not tally.has_grown
-        is_one_source = not has_fixed_sizes or _are_one_batch(terms)
+        is_one_source = is_misdivided or not has_fixed_sizes or _are_one_batch(terms)
         # An epoch's short last batch makes at most every other step uneven.
         if tally.uneven_steps < 0.6 * tally.steps or (is_uneven and not is_one_source):
             self.refute(origin)
@@ -66,17 +69,25 @@ class UnevenCounts(EvidenceCheck):
         site, backward = terms[0].origin.site, step.record.passes[0].site
         if self.spans.library_spans(site) and self.spans.library_spans(backward):
             return None  # A library does both the averaging and the accumulation.
-        counts = [each.count for each in terms]
+        counts, weights = [each.count for each in terms], _element_weights(terms)
+        ratio = max(weights) / min(weights)
+        message = "each pass of a step counts the same, although their numbers of elements differ"
+        label = "this is averaged within each pass"
+        evidence = f"had {min(counts)} to {max(counts)} elements"
+        if not _are_equal(_shares(terms)):
+            message = "the passes of a step are not weighted by their numbers of elements"
+            label = "its weight changes from pass to pass"
+            evidence = f"had the weights {', '.join(f'{x:.2g}' for x in _shares(terms)[:8])}"
         return self.diagnose(
             Kind.UNEVEN_ACCUMULATION,
-            "each pass of a step counts the same, although their numbers of elements differ",
+            message,
             site,
-            "this is averaged within each pass",
+            label,
             help="weight each pass's mean by `count / total`: its own number of elements, over "
             "that of all passes of the step",
             notes=[
-                f"the {len(terms)} passes of one step had {min(counts)} to {max(counts)} elements, "
-                f"so some elements counted {max(counts) / min(counts):.2g} times as much as others",
+                f"the {len(terms)} passes of one step {evidence}, "
+                f"so some elements counted {ratio:.2g} times as much as others",
                 f"it was uneven in {tally.uneven_steps} of {self.steps_of(step, tally.steps)}",
             ],
             others=[self.spans.span(backward, Role.STEP, "the passes are added up here")],
@@ -90,6 +101,16 @@ class _Windows:
     latest: deque[int] = field(default_factory=lambda: deque(maxlen=8))
     divisor: int = 0  # A step of this many passes gave each the weight 1 / divisor.
     is_fixed: bool | None = None  # Another length gave them the same. None until one is traced.
+    weights: dict[int, float] = field(default_factory=dict)  # Of a pass's mean, by the length.
+
+    def infer_divisor(self) -> None:
+        """No step may have as many passes as the divisor, while some have more and some fewer."""
+        weights = list(self.weights.values())
+        if len(weights) > 2 and _are_equal(weights):
+            divisor = round(1 / weights[0])
+            is_between = max(min(self.weights), 2) < divisor < max(self.weights)
+            if is_between and _are_equal([divisor * weights[0], 1]):
+                self.divisor, self.is_fixed = divisor, True
 
 
 class UnevenWindows(EvidenceCheck):
@@ -116,8 +137,12 @@ class UnevenWindows(EvidenceCheck):
             windows.divisor = len(passes)
         elif windows.divisor not in (0, len(passes)) and terms:
             windows.is_fixed = _have_weight(terms, 1 / windows.divisor)
+        elif terms and not windows.divisor:
+            windows.weights[len(passes)] = _shares(terms)[0]
+            windows.infer_divisor()
         latest = list(windows.latest)[-2:]
-        is_long = 1 < windows.divisor < len(passes) and windows.divisor in windows.latest
+        is_long = 1 < windows.divisor < len(passes)
+        is_long &= windows.divisor in windows.latest or len(set(windows.latest)) > 2
         if not (is_long or (len(latest) == 2 and max(latest) < windows.divisor)):
             return
         if windows.is_fixed is None:
@@ -152,10 +177,39 @@ def _accumulated_term(record: StepRecord, least_passes: int = 2) -> list[TermRec
     return [each[0] for each in found] if all(len(each) == 1 for each in found) else []
 
 
-def _have_equal_shares(terms: list[TermRecord]) -> bool:
-    """Say whether the elements of each pass have the same weight in total."""
-    shares = [x.weight * x.count / x.divisor if x.divisor else 0.0 for x in terms]
-    return all(each and math.isclose(each, shares[0], rel_tol=_TOLERANCE) for each in shares)
+def _element_weights(terms: list[TermRecord]) -> list[float]:
+    return [abs(x.weight / x.divisor) if x.divisor else 0.0 for x in terms]
+
+
+def _shares(terms: list[TermRecord]) -> list[float]:
+    """Return the weight that the elements of each pass have in total."""
+    return [weight * x.count for weight, x in zip(_element_weights(terms), terms, strict=True)]
+
+
+def _are_equal(numbers: Sequence[float]) -> bool:
+    return all(each and math.isclose(each, numbers[0], rel_tol=_TOLERANCE) for each in numbers)
+
+
+def _ignore_their_counts(terms: list[TermRecord]) -> bool:
+    """Say whether the passes count the same, or by their sizes with the masked elements."""
+    weights, shares = _element_weights(terms), _shares(terms)
+    by_size = [share / (x.size or 1) for share, x in zip(shares, terms, strict=True)]
+    is_uneven = max(weights) >= (_UNEVEN - 1e-6) * min(weights)
+    return is_uneven and (_are_equal(shares) or _are_equal(by_size))
+
+
+def _are_misdivided(terms: list[TermRecord]) -> bool:
+    """Say whether the divisor is a count that still grows, or is missing from some passes."""
+    weights, shares, length = _element_weights(terms), _shares(terms), len(terms)
+    if length < 3:
+        return False  # Two weights fit any pattern.
+    totals = itertools.accumulate(each.count for each in terms)
+    return (
+        _are_equal([weight * total for weight, total in zip(weights, totals, strict=True)])
+        or _are_equal([share * number for number, share in enumerate(shares, 1)])
+        or _are_equal([*shares[:-1], shares[-1] * length])
+        or _are_equal([*shares[:-1], shares[-1] / length])
+    )
 
 
 def _are_one_batch(terms: list[TermRecord]) -> bool:

@@ -17,6 +17,8 @@ from autograd_diagnosis.source.flow import (
     assigned_variable,
     has_an_optional_use,
     is_only_looked_at,
+    is_rounded_down,
+    joins_in_a_branch,
     overwrites,
 )
 from autograd_diagnosis.source.sites import Site
@@ -27,6 +29,7 @@ from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.tables import WeakTable
 
+_MAX_WEIGHTS = 64
 _ADD_IT = "add it to the loss that backward is called on, or do not compute it"
 
 
@@ -38,6 +41,7 @@ class How(Enum):
     DROPPED = "is dropped before it reaches backward"
     SUMMED = "is added to a total that never reaches backward"
     WEIGHTED = "is weighted, but never reaches backward"
+    LOGGED = "is weighted and read, but never reaches backward"
 
 
 class Waste(NamedTuple):
@@ -62,7 +66,8 @@ class UnusedLoss(EvidenceCheck):
         self._terms = context.check(LossTerms)
         self._uses = context.check(Uses)
         self._weights = context.check(WeightsWithoutGradient)
-        self._whole_numbers: WeakTable[bool] = WeakTable()  # Tensors made from a Python int.
+        self._whole_numbers: WeakTable[int | None] = WeakTable()  # From ints, with their versions.
+        self._is_rounded: dict[TermOrigin, bool] = {}  # By the product.
         self._has_had_weight: set[TermOrigin] = set()
         self._verdicts: dict[Hashable, Waste | None] = {}
         self._suspects: dict[TermOrigin, Waste] = {}
@@ -71,8 +76,11 @@ class UnusedLoss(EvidenceCheck):
         return op.enters
 
     def after_op(self, call: Call) -> None:
-        if call.results and call.args and isinstance(call.args[-1], int):
-            self._whole_numbers.put(call.results[0], True)
+        values = call.args[-1] if call.results and call.args else None
+        values = values if isinstance(values, list | tuple) else [values]
+        if len(values) <= _MAX_WEIGHTS and all(isinstance(each, int) for each in values):
+            for tensor in call.results:
+                self._whole_numbers.put(tensor, self.engine.version(tensor))
 
     def before_step(self, step: OptimizerEvent) -> None:
         parts = self._terms.parts_of_step
@@ -111,12 +119,12 @@ class UnusedLoss(EvidenceCheck):
                 del self._suspects[origin]
 
     def _with_integer_zero(self, product: Part, step: OptimizerEvent) -> dict[TermOrigin, Waste]:
-        if id(product.integer_factor) in self._whole_numbers:
+        if self._is_written_as_an_integer(product):
             return {}
         origins = {each.origin for each in parts_behind([product])}
         terms = [x for each in step.record.passes for x in each.terms if x.origin in origins]
         self._has_had_weight.update(each.origin for each in terms if each.weight)
-        dtype = str(getattr(product.integer_factor, "dtype", "")).rpartition(".")[2]
+        dtype = str(getattr(product.integer_factor, "dtype", "int")).rpartition(".")[2]
         waste = Waste(
             How.ZEROED,
             product.site,
@@ -124,6 +132,21 @@ class UnusedLoss(EvidenceCheck):
             "make the weight a Python float or a float tensor: an integer type rounds it down",
         )
         return {each.origin: waste for each in terms if not each.weight}
+
+    def _is_written_as_an_integer(self, product: Part) -> bool:
+        """A plain `0` switches a term off on purpose."""
+        factor = product.integer_factor
+        if isinstance(factor, int):  # Python's arithmetic makes no event.
+            origin = self._terms.origin_of(product.site)
+            if origin not in self._is_rounded:
+                is_own = not self.spans.library_spans(product.site)
+                self._is_rounded[origin] = is_own and is_rounded_down(
+                    self.spans.locate(origin.site)
+                )
+            return not self._is_rounded[origin]
+        tensor = factor if getattr(factor, "_base", None) is None else factor._base
+        is_known = id(tensor) in self._whole_numbers
+        return is_known and self._whole_numbers.find(tensor) == self.engine.version(tensor)
 
     def _lost_with(self, end: Part, parts: list[Part]) -> dict[TermOrigin, Waste]:
         """Judge a value that nothing was computed from, and that no pass has reached."""
@@ -137,24 +160,31 @@ class UnusedLoss(EvidenceCheck):
         is_added = any(op_named(x.site.op).plain == "add" and len(x.sources) > 1 for x in summands)
         is_summed = (is_added or is_weighted) and any(each.was_reached for each in summands)
         is_forgotten = is_weighted and not (lost[0].was_read or lost[0].was_reached)
-        if end.was_read and not is_summed:
+        is_logged = lost[0].was_read and not is_added and _has_a_loss_weight(end)
+        if end.was_read and not (is_summed or is_logged):
             return {}
-        key = self._terms.origin_of(end.site), end.was_read, is_summed, is_forgotten
+        # A program may read its total only after the step.
+        was_read = end.was_read or (lost[0].was_read and (is_summed or is_logged))
+        key = self._terms.origin_of(end.site), was_read, is_summed, is_forgotten
         if key not in self._verdicts:
-            waste = None if end.was_read else self._lost_unread(end, parts, is_added or is_weighted)
-            if waste is None and (end.was_read or not self._may_be_used(end.site)):
+            waste = None if was_read else self._lost_unread(end, parts, is_added or is_weighted)
+            if waste is None and not self._may_be_used(end.site, was_read):
                 if is_summed:
                     help = "call backward on this sum, or leave the term out of it"
                     waste = Waste(How.SUMMED, end.site, "backward never gets this sum", help)
+                elif is_logged:
+                    waste = Waste(How.LOGGED, end.site, "no loss includes this value", _ADD_IT)
                 elif is_forgotten:
                     waste = Waste(How.WEIGHTED, end.site, "nothing uses this value", _ADD_IT)
             self._verdicts[key] = None if self.spans.library_spans(end.site) else waste
         waste = self._verdicts[key]
         return {} if waste is None else {lost[0]: waste}
 
-    def _may_be_used(self, site: Site) -> bool:
+    def _may_be_used(self, site: Site, was_read: bool) -> bool:
         """Only the source shows a `print`, or a branch that this run has not taken."""
         location = self._assignment(site)
+        if was_read:
+            return location is not None and joins_in_a_branch(location)
         return location is None or is_only_looked_at(location) or has_an_optional_use(location)
 
     def _lost_unread(self, end: Part, parts: list[Part], is_meant_as_term: bool) -> Waste | None:
@@ -207,3 +237,9 @@ class UnusedLoss(EvidenceCheck):
 def _is_weighting(part: Part) -> bool:
     """A metric is often multiplied by 100 or by a batch's size, but seldom by a fraction."""
     return op_named(part.site.op).plain == "mul" and 0 < abs(part.number or 0) < 1
+
+
+def _has_a_loss_weight(part: Part) -> bool:
+    """A metric may be halved, or scaled by a statistic of the data, but seldom by 0.1 or 5e-4."""
+    number = part.number or 0.0
+    return _is_weighting(part) and abs(number) < 0.5 and number == float(f"{number:.2g}")

@@ -96,14 +96,19 @@ class WrongScores(EvidenceCheck):
                 shape, len(shape) - 1 if name == "linear" else 1
             )
             return
-        if name == "log_softmax" and shape and isinstance(axis := call.argument("dim", 1), int):
-            record.check_data[ClassAxis] = ClassAxis(shape, axis % len(shape))
         if self.engine.storage(call.operands[0]) is None:
             return
         way = self._way_back(self.engine.grad_fn(call.operands[0]))
         records = [each for node in way if (each := self.engine.record(node))]
-        misuse = records and (_wrong_values(call, records[-1].site) or _wrong_axis(call, records))
-        if misuse:
+        if not records:
+            return
+        if name == "log_softmax" and shape and isinstance(axis := call.argument("dim", 1), int):
+            # A square matrix of similarities has classes along both axes.
+            is_square = len(shape) == 2 and shape[0] == shape[1]
+            if not is_square or ClassAxis in records[-1].check_data:
+                record.check_data[ClassAxis] = ClassAxis(shape, axis % len(shape))
+        maker = self._softmax_behind(way[-1]) or records[-1].site
+        if misuse := _wrong_values(call, maker) or _wrong_axis(call, records):
             record.check_data[WrongScores] = misuse
             self._has_suspects = True
 
@@ -137,6 +142,19 @@ class WrongScores(EvidenceCheck):
             keeps_meaning = op.views or op.plain in _KEEP_MEANING
             node = next(iter(parents_of(node)), None) if keeps_meaning else None
         return way
+
+    def _softmax_behind(self, node: Node, depth: int = 3) -> Site | None:
+        """Probabilities that are clamped, divided by a number or added up are still no logits."""
+        record = self.engine.record(way[-1]) if (way := self._way_back(node)) else None
+        if record is None:
+            return None
+        name, parents = op_named(record.site.op).plain, parents_of(way[-1])
+        if name == "softmax":
+            return record.site
+        if not depth or len(parents) != {"clamp": 1, "clip": 1, "div": 1, "add": 2}.get(name):
+            return None
+        found = [self._softmax_behind(each, depth - 1) for each in parents]
+        return found[0] if all(found) else None
 
     def _is_a_gather(self, loss: Node, nodes: list[Node]) -> bool:
         """Say whether the scores also enter the loss in another way, as through a `logsumexp`."""

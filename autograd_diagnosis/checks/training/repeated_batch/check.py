@@ -3,7 +3,7 @@
 import ast
 import functools
 
-from autograd_diagnosis.checks.training.repeated_batch.data import DRAWS, REPEATS, Data, StepData
+from autograd_diagnosis.checks.training.repeated_batch.data import DRAWS, Data, StepData
 from autograd_diagnosis.checks.training.repeated_batch.reseeding import reseeding_before
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role
@@ -67,9 +67,15 @@ class RepeatedBatch(EvidenceCheck):
     def _fault(self, step: OptimizerEvent, data: StepData, previous: StepData) -> Explain | None:
         first, earlier = data.used[0], _checksums(previous.used)
         if _checksums(data.used) == earlier:
-            return None if data.is_read_by_python else self._why_the_same(step, data, previous)
+            return self._why_the_same(step, data, previous)
         changing = [each for each in data.used if each.checksum not in earlier]
-        if first in changing and _is_one_sample(first, changing):
+        if first not in changing:
+            if _ignores_its_inputs(data, previous):
+                return functools.partial(self._explain_call, step, first, data.fetched[0].site)
+            return None
+        if _is_fetched(first) and 0 < len(data.indices) == len(set(data.indices)):
+            changing = [each for each in changing if len(each.shape) > 1]  # Labels may differ.
+        if _is_one_sample(first, changing):
             return functools.partial(self._explain_rows, step, first)
         return None
 
@@ -78,32 +84,42 @@ class RepeatedBatch(EvidenceCheck):
     ) -> Explain | None:
         first, source = data.used[0], data.used[0].source
         has_other_rows = sorted(data.indices) != sorted(previous.indices)
-        if source is not None and source.op == Fetch.name:
+        if (
+            source is not None
+            and not _is_fetched(first)
+            and (seeding := self._reseeding(source, step))
+        ):
+            return functools.partial(self._explain_seeding, step, source, seeding)
+        if data.has_other_uses:
+            return None
+        if source is not None and _is_fetched(first):
             if has_other_rows and _is_one_sample(first, [first]):
                 return functools.partial(self._explain_rows, step, first)
             has_more = len(data.fetched) < data.batches_per_epoch and not has_other_rows
             if has_more and not self.spans.library_spans(source):  # A trainer may overfit a batch.
                 return functools.partial(self._explain_fetch, step, data)
             return None
-        if source is not None and (seeding := self._reseeding(source, step)):
-            return functools.partial(self._explain_seeding, step, source, seeding)
         is_other = _checksums(data.fetched) != _checksums(previous.fetched)
         if data.fetched and is_other and (has_other_rows or not data.indices):
             return functools.partial(self._explain_call, step, first, data.fetched[0].site)
-        draw = data.drawn.get(first.shape)
-        if draw is not None and first.shape and not any(map(_is_drawn, data.used)):
-            return functools.partial(self._explain_call, step, first, draw)
+        other = _unused_batch(data)
+        if other is not None and first.shape and not any(map(_is_drawn, data.used)):
+            return functools.partial(self._explain_call, step, first, other)
         return None
 
     def _reseeding(self, source: Site, step: OptimizerEvent) -> Location | None:
         seeding = reseeding_before(source, step.site, self.spans)
-        if seeding and op_named(source.op).enters and isinstance(seeding.expression, ast.Call):
+        if (
+            seeding
+            and op_named(source.op).plain not in DRAWS
+            and isinstance(seeding.expression, ast.Call)
+        ):
             # The engine's seed does not reach values that come from NumPy or Python.
             return None if last_name(seeding.expression.func) == "manual_seed" else seeding
         return seeding
 
     def _explain_call(self, step: OptimizerEvent, data: Data, other: Site, count: int) -> Diagnosis:
-        verb = "fetched" if other.op == Fetch.name else "drawn"
+        verb = "drawn" if op_named(other.op).plain in DRAWS else "fetched"
         return self.diagnose(
             Kind.REPEATED_BATCH,
             f"each step trains on the same batch, though others are {verb}",
@@ -143,7 +159,7 @@ class RepeatedBatch(EvidenceCheck):
 
     def _explain_rows(self, step: OptimizerEvent, data: Data, count: int) -> Diagnosis:
         help = "store a copy of each sample: a list or array that is reused holds only the last"
-        if data.source is not None and data.source.op == Fetch.name:
+        if _is_fetched(data):
             help = "make the data set return a sample of its own for each index, in a new object"
         return self.diagnose(
             Kind.REPEATED_BATCH,
@@ -155,14 +171,35 @@ class RepeatedBatch(EvidenceCheck):
         )
 
     def _no_change(self, step: OptimizerEvent, count: int) -> str:
-        return f"no data that entered the loss changed in {self.steps_of(step, count)}"
+        return f"the inputs did not change in {self.steps_of(step, count)}"
 
 
 def _is_one_sample(inputs: Data, tensors: list[Data]) -> bool:
     """Rows that the program repeats itself, and constant test data, are no fault."""
-    if inputs.origin is None or inputs.origin.op in REPEATS or inputs.rows < _MIN_ROWS:
+    if inputs.origin is None or inputs.rows < _MIN_ROWS:
         return False
     return bool(inputs.row_varies) and all(each.rows_differ == 0 for each in tensors)
+
+
+def _ignores_its_inputs(data: StepData, previous: StepData) -> bool:
+    """Say whether a batch's targets are used, with old inputs of the same shape as its own."""
+    if not data.fetched or data.uses_fetched_inputs or data.has_other_uses:
+        return False
+    is_other = _checksums(data.fetched) != _checksums(previous.fetched)
+    return is_other and data.used[0].shape == data.fetched[0].shape
+
+
+def _unused_batch(data: StepData) -> Site | None:
+    """Return where the step has drawn or picked something that could have been its batch."""
+    first = data.used[0]
+    if (rows := data.drawn.get((first.rows,))) and rows.op in ("randint", "randperm"):
+        return rows
+    is_old = all(each.origin is None for each in data.used)
+    return data.drawn.get(first.shape) or (data.sliced.get(first.shape) if is_old else None)
+
+
+def _is_fetched(data: Data) -> bool:
+    return data.source is not None and data.source.op == Fetch.name
 
 
 def _is_drawn(data: Data) -> bool:

@@ -13,7 +13,8 @@ from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import WeakTable
 
-REPEATS = {"broadcast_to", "expand", "expand_as", "repeat", "repeat_interleave", "tile"}
+_SEQUENCES = list, np.ndarray
+_REPEATS = {"broadcast_to", "expand", "expand_as", "repeat", "repeat_interleave", "tile"}
 DRAWS = {
     *("bernoulli", "multinomial", "normal", "random", "randperm", "uniform"),
     *("rand", "rand_like", "randint", "randint_like", "randn", "randn_like"),
@@ -27,7 +28,7 @@ class Data:
     """A summary of one tensor. Its numbers are read with those of the step."""
 
     site: Site  # The call that it was given to.
-    origin: Site | None  # The call that put its rows together, if that was in this step.
+    origin: Site | None  # The call in this step that put its rows together, but no repetition.
     source: Site | None  # The fetch, draw or conversion from NumPy in this step that led to it.
     shape: tuple[int, ...]
     checksum: float | None = None
@@ -51,8 +52,12 @@ class StepData:
         self.indices: list[int] = []  # Of the fetched rows.
         self.batches_per_epoch = 0
         self.drawn: dict[tuple[int, ...], Site] = {}  # The draws, by the shapes that they led to.
+        self.sliced: dict[tuple[int, ...], Site] = {}  # Rows that were picked, by their shapes.
         self.is_unclear = False
-        self.is_read_by_python = False  # So a batch may steer the step without entering the graph.
+        # What was fetched or drawn may be for an evaluation, or steer the step through Python.
+        self.has_other_uses = False
+        self.uses_fetched_inputs = False
+        self._from_inputs: WeakTable[bool] = WeakTable()  # From the first tensor of a batch.
         self._recorder, self._state, self._engine = recorder, recorder.state, recorder.engine
         self._origins: WeakTable[Site] = WeakTable()
         self._sources: WeakTable[Site] = WeakTable()
@@ -67,6 +72,7 @@ class StepData:
         self.indices += fetch.indices
         self.batches_per_epoch = fetch.batches_per_epoch
         if tensors:
+            self._from_inputs.put(tensors[0], True)
             self._add(self.fetched, tensors[0], fetch.site)
 
     def add_op(self, call: Call) -> None:
@@ -74,14 +80,15 @@ class StepData:
         self.is_unclear = self._ops > _MAX_OPS
         if call.records:
             for tensor in call.operands:
+                self.uses_fetched_inputs |= id(tensor) in self._from_inputs
                 if self._is_new_data(call, tensor):
                     self._add(self.used, tensor, self._outermost_call(call))
         elif call.results and len(call.operands) > 1 and self._evaluates(call):
-            self.is_unclear = True  # What was fetched may be for this evaluation.
+            self.has_other_uses = True
         elif call.results:
             self._follow(call)
         elif call.op.exits and call.name != "item":
-            self.is_read_by_python |= any(id(each) in self._origins for each in call.operands)
+            self.has_other_uses |= any(id(each) in self._origins for each in call.operands)
 
     def _evaluates(self, call: Call) -> bool:
         uses_weights = any(map(self._state.extras.is_parameter, call.operands))
@@ -89,18 +96,31 @@ class StepData:
 
     def _follow(self, call: Call) -> None:
         result, first = call.results[0], call.operands[0] if call.operands else None
-        is_repeat = call.op.plain in REPEATS
-        keeps_rows = first is not None and not is_repeat and first.shape[:1] == result.shape[:1]
-        if origin := self._origins.find(first) if keeps_rows else call.site:
+        keeps_rows = first is not None and first.shape[:1] == result.shape[:1]
+        origin = self._origins.find(first) if keeps_rows else call.site
+        if origin and not self._repeats(call):
             self._origins.put(result, origin)
+        if any(id(each) in self._from_inputs for each in call.operands):
+            for each in call.results:
+                self._from_inputs.put(each, True)
+        picks_rows = call.op.selects and not keeps_rows and not result.is_nested
+        if picks_rows:
+            self.sliced.setdefault(tuple(result.shape), call.site)
         sources = [each for each in map(self._sources.find, call.operands) if each is not None]
-        if call.op.plain in DRAWS or (call.op.enters and not sources):
+        is_from_python = call.op.enters or (picks_rows and isinstance(call.args[-1], _SEQUENCES))
+        if call.op.plain in DRAWS or (is_from_python and not sources):
             sources.append(call.site)
         if sources:
             for each in call.results:
                 self._sources.put(each, sources[0])
             if op_named(sources[0].op).plain in DRAWS and not result.is_nested:
                 self.drawn.setdefault(tuple(result.shape), sources[0])
+
+    def _repeats(self, call: Call) -> bool:
+        """One tensor that is joined to itself is repeated on purpose, unless it was refilled."""
+        if call.op.plain in ("cat", "stack") and len(set(map(id, call.operands))) == 1:
+            return not self._engine.version(call.operands[0])
+        return call.op.plain in _REPEATS
 
     def _is_new_data(self, call: Call, tensor: Tensor) -> bool:
         if self._engine.grad_fn(tensor) is not None or self._state.extras.is_parameter(tensor):

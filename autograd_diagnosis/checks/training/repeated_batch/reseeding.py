@@ -39,7 +39,12 @@ def _seeding(call: ast.Call, location: Location) -> Location | None:
     name, syntax = last_name(call.func), location.syntax
     if _SEEDS.search(name):
         return location.of(call)
-    for node in ast.walk(syntax.tree) if syntax else ():
+    if syntax is None:
+        return None
+    scopes = [syntax.tree, *location.enclosing()]
+    if isinstance(call.func, ast.Attribute):
+        scopes = [each for each in syntax.tree.body if isinstance(each, ast.ClassDef)]
+    for node in (child for scope in scopes for child in ast.iter_child_nodes(scope)):
         if isinstance(node, FunctionNode) and node.name == name:
             inner = (each for each in _calls_in(node.body) if _SEEDS.search(last_name(each.func)))
             if found := next(inner, None):

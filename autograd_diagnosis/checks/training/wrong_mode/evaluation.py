@@ -23,7 +23,7 @@ _MAX_COUNTED = 1000
 
 @dataclass(eq=False)
 class _Forward:
-    """One call of a trained model without gradients, in which a layer acted as in training."""
+    """One call of a model without gradients, in which a layer acted as in training."""
 
     site: Site
     model: str
@@ -91,8 +91,6 @@ class EvaluationInTraining(Check):
             return
         layer, outermost = frames[0].f_locals["self"], frames[-1].f_locals["self"]
         model = self.state.sites.modules.root(outermost)
-        if id(model) not in self._models:
-            return
         if outermost.training:
             is_active = layer.training and (self._modes.drops(layer) or keeps_statistics(layer))
         else:
@@ -130,8 +128,7 @@ class EvaluationInTraining(Check):
         if not forwards:
             return False
         is_inside = any(x.f_code is self.engine.module_call for x in live_frames(call.frame))
-        is_averaged = len(forwards) > 1 and call.name != "cat" and not is_inside
-        if call.records or is_averaged or (call.op.plain in ("std", "var") and not is_inside):
+        if call.records or (not is_inside and _combines_samples(call, forwards)):
             self._on_purpose.update(each.site.key for each in forwards)
             return True
         others = [x for x, source in zip(call.operands, sources, strict=True) if source is None]
@@ -207,6 +204,13 @@ class EvaluationInTraining(Check):
 def _may_depend_on_the_mode(op: Op) -> bool:
     is_norm = op.writes is Writes.RUNNING_STATISTICS
     return is_norm or "dropout" in op.name or op.name in _WITH_DROPOUT_INSIDE
+
+
+def _combines_samples(call: Call, forwards: list[_Forward]) -> bool:
+    """A `cat` may just join the batches of one evaluation, unless a mean over them follows."""
+    if call.op.plain in ("mean", "sum"):
+        return call.argument("dim", 1) == 0 and not forwards[0].is_scored
+    return call.op.plain in ("std", "var") or (len(forwards) > 1 and call.name != "cat")
 
 
 def _compares(call: Call, target: Any, rows: int, is_inside: bool) -> bool:

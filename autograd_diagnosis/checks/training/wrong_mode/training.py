@@ -7,7 +7,7 @@ from typing import Any
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.events import Assignment, Call, Fetch, OptimizerEvent
+from autograd_diagnosis.trace.events import Assignment, Call, Fetch, ModuleCall, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.levels import Level
@@ -21,7 +21,7 @@ class _Eval:
 
     site: Site
     step: int  # How many steps had been taken.
-    was_evaluated: bool = False  # Batches were fetched, or weights used, without gradients.
+    was_evaluated: bool = False  # It was called, or batches were fetched, without gradients.
     was_scored: bool = False  # And a result was then compared with targets.
     was_repeated: bool = False  # The same line ran again, although the mode had not changed.
 
@@ -55,6 +55,10 @@ class TrainingInEval(EvidenceCheck):
             if self._latest is None or self._latest.was_evaluated:
                 self._latest = _Eval(assignment.site, self.collector.step_count)
             self._evals.put(assignment.module, self._latest)
+
+    def module_called(self, call: ModuleCall) -> None:
+        if self._latest is not None and not self.engine.is_grad_enabled():
+            self._latest.was_evaluated |= id(call.module) in self._evals
 
     def batch_fetched(self, fetch: Fetch) -> None:
         if self._latest is not None and not self.engine.is_grad_enabled():
@@ -95,7 +99,8 @@ class TrainingInEval(EvidenceCheck):
         if not frames:
             return False
         if modes.modules_in_eval < modes.modules:  # Only a part was put back into training mode.
-            return was_training and call.was_evaluated and bool(modes.dropout_layers_in_eval)
+            is_telling = bool(modes.dropout_layers_in_eval) or call.was_scored
+            return was_training and call.was_evaluated and is_telling
         # The loop's author does not see an `eval()` that is inside a helper or a library.
         is_hidden = all(frame.f_code is not frames[0][0] for frame in self.user_frames())
         is_hidden |= bool(self.spans.library_spans(call.site))

@@ -1,13 +1,15 @@
 """Compares what schedulers set with the rates that steps use."""
 
+import ast
 import functools
 from typing import Any
 
 from autograd_diagnosis.checks.training.wrong_schedule.schedule import VANISHED, Schedule
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.flow import never_calls_method
+from autograd_diagnosis.source.flow import count_mentions, never_calls_method
 from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.trace.events import Fetch, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.evidence import LONG_RUN, MAX_SCOPES, MIN_STEPS, EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
@@ -45,7 +47,7 @@ class WrongSchedule(EvidenceCheck):
             schedule.add_scheduler(event)
         else:
             schedule.add_scheduler_step(event, optimizer)
-            schedule.end = self._passed_end(event.scheduler)
+            schedule.end = self._passed_end(event.scheduler) or schedule.end
 
     def batch_fetched(self, fetch: Fetch) -> None:
         if self._by_optimizer and self.engine.is_grad_enabled():
@@ -61,18 +63,23 @@ class WrongSchedule(EvidenceCheck):
         pairs = self._by_optimizer.pairs()
         own = [schedule for other, schedule in pairs if share_rates(other, step.optimizer)]
         for schedule in own:
-            schedule.add_step(rate, step.optimizer)
+            schedule.add_step(rate, step)
+            self.refute((schedule, "idle"))
             if schedule.is_rising_again or rate < 0 < schedule.peak:
                 self.weigh(schedule, {"end": functools.partial(self._explain_end, step, schedule)})
             elif not schedule.risen_rate:
                 self.refute(schedule)
         for other, schedule in pairs:
-            if schedule in own or not schedule.proposed or not _replaces(step.optimizer, other):
+            if schedule in own or not schedule.proposed:
+                continue
+            # One of another class may take over on purpose, as L-BFGS does from Adam.
+            takes_over = schedule.steps > 0 and type(step.optimizer) is not type(other)
+            if takes_over or not _share_weights(step.optimizer, other):
                 continue
             proposed, schedule.proposed = schedule.proposed[-1], []
             is_driven = not is_steady or any(each.scheduler_steps for each in own)
             explain = functools.partial(self._explain_idle, step, schedule, proposed)
-            self.weigh(schedule, {} if is_driven or not rate else {"idle": explain})
+            self.weigh((schedule, "idle"), {} if is_driven or not rate else {"idle": explain})
 
     def program_ended(self) -> None:
         super().program_ended()
@@ -81,6 +88,7 @@ class WrongSchedule(EvidenceCheck):
                 schedule.judged_steps = schedule.steps
                 self.report(
                     self._if_restarted(schedule)
+                    or self._if_given_a_metric(schedule)
                     or self._if_not_resumed(schedule)
                     or self._if_overwritten(schedule)
                     or self._if_vanished(schedule)
@@ -104,6 +112,18 @@ class WrongSchedule(EvidenceCheck):
             f"this made a new scheduler {schedule.restarts + 1} times",
             help="make the scheduler once, before the loop",
             notes=[f"after {schedule.steps} steps, the rate was {schedule.rate:.3g}"],
+        )
+
+    def _if_given_a_metric(self, schedule: Schedule) -> Diagnosis | None:
+        if schedule.stepped is None or schedule.setbacks < max(schedule.scheduler_steps / 4, 2):
+            return None
+        return self.diagnose(
+            Kind.WRONG_SCHEDULE,
+            f"{schedule.name} takes the argument of `step()` for the epoch",
+            schedule.stepped,
+            f"this sets the epoch to {schedule.epoch:.3g}",
+            help="call `step()` without an argument: only ReduceLROnPlateau takes a metric",
+            notes=[f"the epoch went back in {schedule.setbacks} of {schedule.position} calls"],
         )
 
     def _if_not_resumed(self, schedule: Schedule) -> Diagnosis | None:
@@ -163,24 +183,37 @@ class WrongSchedule(EvidenceCheck):
         )
 
     def _if_never_stepped(self, schedule: Schedule) -> Diagnosis | None:
-        if schedule.made is None or schedule.scheduler_steps or schedule.has_rate_changed:
+        if schedule.made is None or schedule.used_scheduler_steps or schedule.has_rate_changed:
             return None
-        epochs = schedule.epochs
-        is_long = schedule.steps >= LONG_RUN if epochs is None else epochs > 2
-        # A short run may have ended within its first epoch. Only the source shows what comes then.
-        is_forgotten = never_calls_method(self.spans.locate(schedule.made), "step")
-        if not is_long and (not is_forgotten or self.spans.library_spans(schedule.made)):
+        epochs, stepped = schedule.epochs, schedule.stepped
+        is_long = (schedule.steps >= LONG_RUN and not stepped) if epochs is None else epochs > 2
+        if not is_long and (stepped or not self._is_forgotten(schedule, schedule.made)):
             return None
+        when = "stepped only after the training" if stepped else "never stepped"
         over = f", over {epochs:.3g} epochs" if epochs else ""
         return self.diagnose(
             Kind.WRONG_SCHEDULE,
-            f"{schedule.name} is never stepped, so the rate stays {schedule.rate:.3g}",
-            schedule.made,
-            "nothing calls its `step()`",
+            f"{schedule.name} is {when}, so the rate stays {schedule.rate:.3g}",
+            stepped or schedule.made,
+            "no step of the optimizer follows this" if stepped else "nothing calls its `step()`",
             help="call the scheduler's `step()` after each epoch, or after each of the "
             "optimizer's steps if its length is counted in those",
             notes=[f"the optimizer took {schedule.steps} steps at that rate{over}"],
         )
+
+    def _is_forgotten(self, schedule: Schedule, made: Site) -> bool:
+        """A short run may have ended within its first epoch. Only the source shows what follows."""
+        location, step = self.spans.locate(made), schedule.step_site
+        if self.spans.library_spans(made):
+            return False
+        if never_calls_method(location, "step"):
+            return True
+        if step is None or schedule.epochs is not None or self.spans.library_spans(step):
+            return False
+        stack = [locate(*frame) for frame in self.spans.user_frames(step)]
+        loops = [x for each in stack for x in each.enclosing() if isinstance(x, ast.For)]
+        is_one_file = {each.path for each in stack} == {location.path}
+        return is_one_file and len(loops) > 1 and count_mentions(location, "step") == 1
 
     def _explain_idle(
         self, step: OptimizerEvent, schedule: Schedule, proposed: float, count: int
@@ -221,8 +254,5 @@ class WrongSchedule(EvidenceCheck):
         )
 
 
-def _replaces(optimizer: Any, other: Any) -> bool:
-    """One of another class may take over on purpose, as L-BFGS does from Adam."""
-    if type(optimizer) is not type(other):
-        return False
+def _share_weights(optimizer: Any, other: Any) -> bool:
     return not set(map(id, parameters_of(other))).isdisjoint(map(id, parameters_of(optimizer)))

@@ -1,12 +1,12 @@
 """What the schedulers of one optimizer have done, and which rates its steps have used."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_diagnosis.source.sites import Site
-from autograd_diagnosis.trace.events import Fetch, SchedulerEvent
+from autograd_diagnosis.trace.events import Fetch, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.evidence import MAX_SCOPES
 
 VANISHED = 1e-5  # A rate below this share of its peak changes next to nothing.
@@ -25,8 +25,13 @@ class Schedule:
     restarts: int = 0  # The schedulers in a row that were replaced before they got that far.
     proposed: list[float] = field(default_factory=list)  # The rates set since the last step.
     end: int = 0  # The length of a cosine that has been stepped past it.
+    course: deque[float] = field(default_factory=lambda: deque(maxlen=5))  # The rates it has set.
+    epoch: float = 0.0  # The scheduler's own count, which `step(epoch)` sets.
+    setbacks: int = 0  # How often that has gone back to a fraction.
 
     steps: int = 0  # The optimizer's steps with gradients.
+    step_site: Site | None = None
+    used_scheduler_steps: int = 0  # Those that came before the latest of them.
     judged_steps: int = 0  # A notebook's later cell judges again only if it has taken more.
     rate: float = 0.0  # That of the latest of them.
     peak: float = 0.0
@@ -52,6 +57,7 @@ class Schedule:
         if is_again and self.steps and self.position:
             self.restarts = 0 if self.is_past_half else self.restarts + 1
         self.made, self.position, self.end = event.site, 0, 0
+        self.course.clear()
         self.is_periodic = "gamma" in vars(event.scheduler) and not hasattr(
             event.scheduler, "milestones"
         )
@@ -62,6 +68,9 @@ class Schedule:
         self.position += 1
         position = getattr(scheduler, "last_epoch", 0)
         length = getattr(scheduler, "T_max", None) or getattr(scheduler, "total_steps", None)
+        if isinstance(position, float) and not position.is_integer():
+            self.setbacks += position < self.epoch
+            self.epoch = position
         self.was_resumed = position != self.position
         self.is_past_half = self.was_resumed or (
             2 * position > length if length else self.has_rate_changed
@@ -69,12 +78,17 @@ class Schedule:
         rates = [group.get("lr") for group in optimizer.param_groups]
         if rates and all(isinstance(each, int | float) for each in rates):
             self.proposed = [*self.proposed[-8:], max(rates)]
+            self.course.append(max(rates))
+            if not self.end and _is_a_cosines_trough(list(self.course)):
+                self.end = self.position - 2
 
     def add_fetch(self, fetch: Fetch) -> None:
         if not self.scheduler_steps and len(self.fetches) < MAX_SCOPES:
             self.fetches[fetch.batches_per_epoch] += 1
 
-    def add_step(self, rate: float, optimizer: Any) -> None:
+    def add_step(self, rate: float, step: OptimizerEvent) -> None:
+        self.step_site = self.step_site or step.site
+        self.used_scheduler_steps = self.scheduler_steps
         is_new = self.steps > 0 and rate != self.rate
         if self.proposed:
             self.has_taken_effect |= is_new and rate == self.proposed[0]
@@ -85,7 +99,7 @@ class Schedule:
             self.proposed = []
         if not self.steps:
             self.began_at = self.position
-            self.began_with_state = any(getattr(optimizer, "state", {}).values())
+            self.began_with_state = any(getattr(step.optimizer, "state", {}).values())
         self.has_rate_changed |= is_new
         self.steps += 1
         self.rate, self.peak = rate, max(rate, self.peak)
@@ -97,3 +111,11 @@ class Schedule:
     @property
     def is_rising_again(self) -> bool:
         return bool(self.end) and self.rate > self.lowest + 0.1 * (self.peak - self.lowest)
+
+
+def _is_a_cosines_trough(rates: list[float]) -> bool:
+    """A restart is no mirror image of the fall before it, and a triangular cycle is not curved."""
+    if len(rates) < 5 or not (math.isclose(rates[0], rates[4]) and rates[1] > rates[2]):
+        return False
+    rise = rates[3] - rates[2]
+    return math.isclose(rates[1], rates[3]) and 2.9 * rise < rates[4] - rates[2] < 4.1 * rise
