@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.project import ENGINES
+from tests.project import CONFLICT, ENGINES
 
 LOGGING = """
     import json
@@ -219,6 +219,17 @@ def test_a_dead_layer_in_twelve_blocks_is_said_at_the_top(tab, project, engine):
     expect(neighbour).to_be_visible()
     expect(neighbour.locator(".verdict")).to_have_count(0)
     expect(timeline.get_by_text("was not seen")).to_have_count(0)
+
+
+def test_a_dead_layer_is_said_above_the_finding_of_another_test(tab, project):
+    project.write("test_a.py", CONFLICT)
+    project.write("train.py", blocks(bias=-100))
+    project.write("test_b.py", "def test_training():\n    import train\n")
+    project.pytest("--autograd-html=page.html")
+    tab.goto((project.folder / "page.html").as_uri())
+    expect(tab.locator(".bar .total")).to_have_text(["1 error", "2 dead layers"])
+    tab.get_by_role("link", name="are dead in test_b.py::test_training").click()
+    expect(tab.locator("[data-name='transformer_blocks.7.up'] > .about")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("program", [blocks(drop=0.5), CONVERGING], ids=["dropped", "converged"])
