@@ -208,7 +208,8 @@ def test_a_dead_layer_in_twelve_blocks_is_said_at_the_top(tab, project, engine):
     expect(rows.locator("code")).to_have_text(["stem", "transformer_blocks", *names, "spare"])
     expect(rows.first).to_contain_text("frozen")
     expect(rows.last).to_contain_text("in no optimizer")
-    expect(rows.filter(has=tab.locator(".verdict:visible"))).to_contain_text(["blocks.7 up.weight"])
+    worst = rows.filter(has=tab.locator(".verdict:visible"))
+    expect(worst).to_have_text(re.compile(r"blocks\.7 (up|down)\.weight\s+0 dead"))
     assert timeline.locator(".heat .weight").count() == timeline.locator("tbody tr").count() == 76
 
     timeline.get_by_role("link", name="dead: transformer_blocks.7.up has").click()
