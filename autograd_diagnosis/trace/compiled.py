@@ -76,7 +76,11 @@ class CompiledOp:
         trace, call = self._trace, self.call
         tensors = [x for x in values_in(result) if isinstance(x, trace.engine.tensor_type)]
         if call.may_step:  # A step reads the gradients, and its writes to `.data` would not show.
-            call.add_operands(x.grad for x in self._with_gradient if x.grad is not None)
+            pairs = zip(call.targets, call.versions, strict=True)
+            written = (each for each, was in pairs if trace.engine.version(each) != was)
+            own = set(map(id, (*call.operands, *written)))
+            stepped = (each for each in self._with_gradient if id(each) in own)
+            call.add_operands(each.grad for each in stepped if each.grad is not None)
         trace.finish_call(call, tensors, self._first_nr)
         self._note_cleared_gradients()
         leaves = filter(None, map(trace.state.leaves.find, call.written))
