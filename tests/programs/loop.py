@@ -269,6 +269,26 @@ def test_scheduler_is_stepped_after_the_last_epoch():
     schedule.step()  # <- cause
 
 
+def make_anew_for_each_epoch(factor):
+    model, optimizer = start()
+    for _ in range(4):
+        schedule = lr_scheduler.LambdaLR(optimizer, factor)
+        for _ in range(4):
+            learn(model, optimizer)
+            schedule.step()
+
+
+def test_decay_for_the_whole_run_starts_again():
+    """warning wrong-schedule: made a new scheduler 4 times"""
+    make_anew_for_each_epoch(lambda step: 1 - step / 16)
+
+
+def test_each_round_has_a_whole_schedule():
+    """clean"""
+    make_anew_for_each_epoch(lambda step: 1 - step / 4)
+    make_anew_for_each_epoch(lambda step: min((step + 1) / 2, 1))
+
+
 def test_cycles_and_a_deep_last_decay():
     """clean"""
     follow(lambda optimizer: lr_scheduler.CyclicLR(optimizer, 1e-3, 0.1, 2))

@@ -9,6 +9,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Fetch, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.evidence import MAX_SCOPES
 
+_LENGTHS = ("T_max", "total_steps", "total_iters")
 VANISHED = 1e-5  # A rate below this share of its peak changes next to nothing.
 
 
@@ -67,20 +68,26 @@ class Schedule:
         self.scheduler_steps += 1
         self.position += 1
         position = getattr(scheduler, "last_epoch", 0)
-        length = getattr(scheduler, "T_max", None) or getattr(scheduler, "total_steps", None)
         if isinstance(position, float) and not position.is_integer():
             self.setbacks += position < self.epoch
             self.epoch = position
         self.was_resumed = position != self.position
-        self.is_past_half = self.was_resumed or (
-            2 * position > length if length else self.has_rate_changed
-        )
         rates = [group.get("lr") for group in optimizer.param_groups]
         if rates and all(isinstance(each, int | float) for each in rates):
             self.proposed = [*self.proposed[-8:], max(rates)]
             self.course.append(max(rates))
             if not self.end and _is_a_cosines_trough(list(self.course)):
                 self.end = self.position - 2
+        length = next(filter(None, (getattr(scheduler, name, 0) for name in _LENGTHS)), 0)
+        is_far = 2 * position > length if length else not self._looks_unfinished()
+        self.is_past_half = self.was_resumed or is_far
+
+    def _looks_unfinished(self) -> bool:
+        """Judge a schedule whose length is not known by its rates."""
+        if not self.has_rate_changed:
+            return True
+        is_moving = len(self.course) > 1 and self.course[-1] != self.course[-2]
+        return is_moving and not self.is_periodic and self.course[-1] > self.peak / 2
 
     def add_fetch(self, fetch: Fetch) -> None:
         if not self.scheduler_steps and len(self.fetches) < MAX_SCOPES:
