@@ -24,7 +24,7 @@ from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.tables import WeakTable
-from autograd_diagnosis.trace.trace import written_arguments
+from autograd_diagnosis.trace.trace import Trace, written_arguments
 from pytest_autograd.rerun.rewind.module_state import Buffers, ModuleState
 from pytest_autograd.rerun.rewind.noted_streams import NotedStreams
 from pytest_autograd.rerun.rewind.notes import Note, Notes, Pass, Value, history_of
@@ -47,7 +47,7 @@ class Noter(Recorder):
         self.streams = RandomStreams(self.state.extras)
         self.buffers: WeakTable[Buffers] = WeakTable()  # By the outermost module.
         self._noted_streams = NotedStreams(self.streams)
-        self._trace = context.adapter.trace
+        self._trace: Trace = context.adapter.trace
         self._weight_aliases: WeakTable[bool] = WeakTable()  # As `.data` makes them.
         self._counted: WeakTable[bool] = WeakTable()  # What outlives a step is the program's own.
 
