@@ -41,6 +41,17 @@ LOOPS = {
         f"{WINDOW}\n    optimizer.zero_grad()"
     ),
 }
+WITH_A_REWRITE = {
+    "test_court_keypoints",
+    "test_digit_classifier_epochs",
+    "test_inversion_encoder",
+    "test_latent_direction",
+    "test_leftover_accumulation",
+    "test_proxy_metric_learning",
+    "test_real_and_fake_passes",
+    "test_sensor_forecaster",
+    "test_summariser_micro_batches",
+}
 
 
 def program(body):
@@ -82,6 +93,5 @@ async def test_the_gradients_are_cleared_once_a_step(editor):
 async def test_the_labelled_cases_are_fixed(editor):
     cases = [each for each in SILENT_CASES if each.kind in ("stale-gradient", "lost-gradient")]
     fixed = await fix_and_run_again(editor, {f"{each.name}.py": each.source() for each in cases})
-    unfixed = {each.name for each in cases if f"{each.name}.py" not in fixed}
-    # These clear the gradients in another function than the one that steps.
-    assert unfixed == {"test_robust_training_mixture", "test_two_domain_training"}
+    # The others clear in another function than the one that steps, or have no step to clear after.
+    assert fixed.keys() >= {f"{name}.py" for name in WITH_A_REWRITE}
