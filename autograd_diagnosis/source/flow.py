@@ -140,7 +140,7 @@ def is_rounded_down(location: Location) -> bool:
             case ast.BinOp(op=ast.FloorDiv()):
                 return True
             case ast.Call(ast.Name("int" | "round"), [value]):
-                if not isinstance(value, ast.Compare | ast.BoolOp):  # That is a switch.
+                if not isinstance(value, ast.Compare | ast.BoolOp | ast.Call):  # A switch or count.
                     return True
             case ast.Call(ast.Name("min" | "max"), arguments):
                 waiting += arguments

@@ -175,6 +175,16 @@ def test_copy_of_the_model_is_evaluated_in_training_mode():
         accuracy(copy.deepcopy(model))
 
 
+def test_errors_of_a_teacher_come_back_through_numpy():
+    """clean"""
+    (model, optimizer), teacher = start(), start(nn.BatchNorm1d(6))[0]
+    for x, y in map(data, [8] * 6):
+        with torch.no_grad():
+            errors = F.cross_entropy(teacher(x), y, reduction="none").numpy()
+        rows = errors.argsort()[:4].tolist()
+        learn(model, optimizer, (x[rows], y[rows]))
+
+
 def test_labels_of_a_noisy_pass_are_trained_on():
     """clean"""
     model, optimizer = start(nn.Dropout())
@@ -294,6 +304,7 @@ def test_cycles_and_a_deep_last_decay():
     follow(lambda optimizer: lr_scheduler.CyclicLR(optimizer, 1e-3, 0.1, 2))
     follow(lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=13))
     follow(lambda optimizer: lr_scheduler.CosineAnnealingLR(optimizer, 12))
+    follow(lambda x: lr_scheduler.LambdaLR(x, lambda step: 0.6 + math.cos(math.pi * step / 4) / 2))
 
 
 def test_step_is_not_called():
@@ -455,6 +466,15 @@ def test_each_evaluation_sets_the_seed():
     for _ in range(6):
         learn(model, optimizer)
         evaluate()
+
+
+def test_held_out_rows_are_only_looked_at():
+    """clean"""
+    (model, optimizer), (x, y) = start(), data(16)
+    batch = x[:8], y[:8]
+    for _ in range(6):
+        learn(model, optimizer, batch)
+        print(x[8:].mean())
 
 
 def test_one_sample_is_joined_to_itself():

@@ -100,6 +100,19 @@ def test_no_window_is_as_long_as_the_divisor():
     accumulate(lambda s: [8] * (2, 6, 3, 5)[s % 4], lambda out, y, _: out.square().mean() / 4, 9)
 
 
+def test_divisor_is_corrected_on_the_gradients():
+    """clean"""
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for passes in (2, 6, 3, 5) * 3:
+        for x, y in map(data, [8] * passes):
+            (F.cross_entropy(model(x), y) / 4).backward()
+        for weight in model.parameters():
+            weight.grad *= 4 / passes
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def test_passes_have_weights_of_their_own():
     """clean"""
     weights = itertools.cycle([1, 0.9, 0.81])
@@ -211,6 +224,17 @@ def test_weighted_term_is_logged_until_it_is_switched_on():
         if step > 1000:
             loss = loss + size
         return loss
+
+    fit_outputs(loss_of)
+
+
+def test_log_converts_units_and_computes_a_term_again():
+    """clean"""
+
+    def loss_of(out, y, step):
+        print((1e-3 * out.abs().mean()).item(), (0.1 * out.var()).item())
+        strays = int((y > 5).sum())
+        return F.cross_entropy(out, y) + 0.1 * out.var() + strays * out.max()
 
     fit_outputs(loss_of)
 

@@ -12,13 +12,42 @@ from autograd_diagnosis.history.record import StepRecord, TermOrigin, TermRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.loss_terms import LossTerms
-from autograd_diagnosis.trace.events import OptimizerEvent
+from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.trace.events import Call, OptimizerEvent
 from autograd_diagnosis.trace.evidence import LONG_RUN, EvidenceCheck
-from autograd_diagnosis.trace.handler import Context
+from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
+from autograd_diagnosis.trace.ops import Op
+from autograd_diagnosis.trace.tables import WeakTable
 
 _UNEVEN = 1.2  # The largest pass of an uneven step has at least this many times the smallest's.
 _TOLERANCE = 0.02  # Weights in half precision are this exact.
+
+
+class _Rescaling(Recorder):
+    """Sees a program correct its divisor on the gradients, as with `weight.grad *= 4 / passes`."""
+
+    level = Level.STEPS
+    wants_ops_with_nodes = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.was_seen = False
+        self._storages: WeakTable[Site] = WeakTable()
+
+    def wants(self, op: Op) -> bool:
+        return op.plain in ("mul", "div") and op.writes is not None
+
+    def after_op(self, call: Call) -> None:
+        if call.written and (storage := self.engine.storage(call.written[0])) is not None:
+            self._storages.put(storage, call.site)
+
+    def before_step(self, step: OptimizerEvent) -> None:
+        if self._storages and len(step.record.passes) > 1:
+            gradients = (x.tensor.grad for x in step.record.weights if x.gradient_norm)
+            sites = filter(None, map(self._storages.find, map(self.engine.storage, gradients)))
+            self.was_seen |= any(map(self.spans.is_direct, sites))
+        self._storages.clear()
 
 
 @dataclass
@@ -41,6 +70,7 @@ class UnevenCounts(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         context.check(LossTerms)
+        self._rescaling = context.check(_Rescaling)
         self._tallies: dict[TermOrigin, _Tally] = {}
 
     def before_step(self, step: OptimizerEvent) -> None:
@@ -48,7 +78,7 @@ class UnevenCounts(EvidenceCheck):
             return
         origin, counts = terms[0].origin, [each.count for each in terms]
         tally = self._tallies.setdefault(origin, _Tally(counts))
-        is_misdivided = _are_misdivided(terms)
+        is_misdivided = _are_misdivided(terms) and not self._rescaling.was_seen
         is_uneven = is_misdivided or _ignore_their_counts(terms)
         tally.repeats += tally.steps > 0 and counts == tally.first_counts
         tally.has_grown |= any(a > b for a, b in zip(counts, tally.first_counts, strict=False))
@@ -123,11 +153,12 @@ class UnevenWindows(EvidenceCheck):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         context.check(LossTerms)
+        self._rescaling = context.check(_Rescaling)
         self._windows: dict[str, _Windows] = defaultdict(_Windows)
 
     def before_step(self, step: OptimizerEvent) -> None:
         passes, windows = step.record.passes, self._windows[step.record.optimizer]
-        if not passes:
+        if not passes or self._rescaling.was_seen:
             return
         windows.latest.append(len(passes))
         if len(passes) == 1 and not windows.divisor:

@@ -160,7 +160,7 @@ class UnusedLoss(EvidenceCheck):
         is_added = any(op_named(x.site.op).plain == "add" and len(x.sources) > 1 for x in summands)
         is_summed = (is_added or is_weighted) and any(each.was_reached for each in summands)
         is_forgotten = is_weighted and not (lost[0].was_read or lost[0].was_reached)
-        is_logged = lost[0].was_read and not is_added and _has_a_loss_weight(end)
+        is_logged = lost[0].was_read and not is_added and _has_a_loss_weight(end, parts)
         if end.was_read and not (is_summed or is_logged):
             return {}
         # A program may read its total only after the step.
@@ -239,7 +239,11 @@ def _is_weighting(part: Part) -> bool:
     return op_named(part.site.op).plain == "mul" and 0 < abs(part.number or 0) < 1
 
 
-def _has_a_loss_weight(part: Part) -> bool:
-    """A metric may be halved, or scaled by a statistic of the data, but seldom by 0.1 or 5e-4."""
-    number = part.number or 0.0
-    return _is_weighting(part) and abs(number) < 0.5 and number == float(f"{number:.2g}")
+def _has_a_loss_weight(part: Part, parts: list[Part]) -> bool:
+    """A metric may be halved, converted to other units, or scaled by a statistic of the data."""
+    number = abs(part.number or 0.0)
+    is_round = number < 0.5 and number == float(f"{number:.2g}") and number not in (1e-3, 1e-6)
+    if not (is_round and _is_weighting(part)):
+        return False
+    # A program may compute a term of its loss a second time, for the log.
+    return not any(each.was_reached and each.number == part.number for each in parts)

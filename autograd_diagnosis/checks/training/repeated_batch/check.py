@@ -102,7 +102,7 @@ class RepeatedBatch(EvidenceCheck):
         is_other = _checksums(data.fetched) != _checksums(previous.fetched)
         if data.fetched and is_other and (has_other_rows or not data.indices):
             return functools.partial(self._explain_call, step, first, data.fetched[0].site)
-        other = _unused_batch(data)
+        other = _unused_batch(data, previous)
         if other is not None and first.shape and not any(map(_is_drawn, data.used)):
             return functools.partial(self._explain_call, step, first, other)
         return None
@@ -189,13 +189,14 @@ def _ignores_its_inputs(data: StepData, previous: StepData) -> bool:
     return is_other and data.used[0].shape == data.fetched[0].shape
 
 
-def _unused_batch(data: StepData) -> Site | None:
+def _unused_batch(data: StepData, previous: StepData) -> Site | None:
     """Return where the step has drawn or picked something that could have been its batch."""
     first = data.used[0]
     if (rows := data.drawn.get((first.rows,))) and rows.op in ("randint", "randperm"):
         return rows
     is_old = all(each.origin is None for each in data.used)
-    return data.drawn.get(first.shape) or (data.sliced.get(first.shape) if is_old else None)
+    (site, start), (_, earlier) = (x.sliced.get(first.shape, (None, 0)) for x in (data, previous))
+    return data.drawn.get(first.shape) or (site if is_old and start != earlier else None)
 
 
 def _is_fetched(data: Data) -> bool:

@@ -52,7 +52,7 @@ class StepData:
         self.indices: list[int] = []  # Of the fetched rows.
         self.batches_per_epoch = 0
         self.drawn: dict[tuple[int, ...], Site] = {}  # The draws, by the shapes that they led to.
-        self.sliced: dict[tuple[int, ...], Site] = {}  # Rows that were picked, by their shapes.
+        self.sliced: dict[tuple[int, ...], tuple[Site, object]] = {}  # With where they start.
         self.is_unclear = False
         # What was fetched or drawn may be for an evaluation, or steer the step through Python.
         self.has_other_uses = False
@@ -105,7 +105,7 @@ class StepData:
                 self._from_inputs.put(each, True)
         picks_rows = call.op.selects and not keeps_rows and not result.is_nested
         if picks_rows:
-            self.sliced.setdefault(tuple(result.shape), call.site)
+            self.sliced.setdefault(tuple(result.shape), (call.site, self._start_of(call.args[-1])))
         sources = [each for each in map(self._sources.find, call.operands) if each is not None]
         is_from_python = call.op.enters or (picks_rows and isinstance(call.args[-1], _SEQUENCES))
         if call.op.plain in DRAWS or (is_from_python and not sources):
@@ -115,6 +115,13 @@ class StepData:
                 self._sources.put(each, sources[0])
             if op_named(sources[0].op).plain in DRAWS and not result.is_nested:
                 self.drawn.setdefault(tuple(result.shape), sources[0])
+
+    def _start_of(self, index: Any) -> object:
+        """Return a value that differs from step to step if `index` picks other rows each time."""
+        if id(index) in self._origins:
+            return object()
+        start = index.start if isinstance(index, slice) else index
+        return start if isinstance(start, int) else None
 
     def _repeats(self, call: Call) -> bool:
         """One tensor that is joined to itself is repeated on purpose, unless it was refilled."""

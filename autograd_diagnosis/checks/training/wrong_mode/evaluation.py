@@ -31,6 +31,7 @@ class _Forward:
     is_in_eval: bool  # The model is, but the layer does not follow its mode.
     mode_site: Site | None  # The `train()` that came after the last step.
     rows: int
+    is_trained: bool
     is_scored: bool = False
 
 
@@ -103,7 +104,8 @@ class EvaluationInTraining(Check):
         mode_site, step = self._trains.find(model) or (None, -1)
         mode_site = mode_site if step == self.collector.step_count else None
         name, rows = type(outermost).__name__, call.results[-1].shape[0]
-        forward = _Forward(site, name, call.site, not outermost.training, mode_site, rows)
+        is_in_eval, is_trained = not outermost.training, id(model) in self._models
+        forward = _Forward(site, name, call.site, is_in_eval, mode_site, rows, is_trained)
         self._pass_on(call, forward)
 
     def _ignores_the_mode(self, call: Call, layer: Any, model: Any) -> bool:
@@ -128,7 +130,10 @@ class EvaluationInTraining(Check):
         if not forwards:
             return False
         is_inside = any(x.f_code is self.engine.module_call for x in live_frames(call.frame))
-        if call.records or (not is_inside and _combines_samples(call, forwards)):
+        # A teacher's outputs may reach the training through NumPy.
+        leaves = call.op.exits and call.operands[0].numel() > 1
+        may_train = call.records or (leaves and not forwards[0].is_trained)
+        if may_train or (not is_inside and _combines_samples(call, forwards)):
             self._on_purpose.update(each.site.key for each in forwards)
             return True
         others = [x for x, source in zip(call.operands, sources, strict=True) if source is None]

@@ -76,7 +76,8 @@ class Schedule:
         if rates and all(isinstance(each, int | float) for each in rates):
             self.proposed = [*self.proposed[-8:], max(rates)]
             self.course.append(max(rates))
-            if not self.end and _is_a_cosines_trough(list(self.course)):
+            is_near_zero = min(self.course) < self.peak / 50  # Cycles by hand keep a floor.
+            if is_near_zero and not self.end and _is_a_cosines_trough(list(self.course)):
                 self.end = self.position - 2
         length = next(filter(None, (getattr(scheduler, name, 0) for name in _LENGTHS)), 0)
         is_far = 2 * position > length if length else not self._looks_unfinished()
