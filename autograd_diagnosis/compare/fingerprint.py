@@ -114,7 +114,7 @@ def joined(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
 
 
 def to_bytes(fingerprint: Fingerprint) -> bytes:
-    return fingerprint.astype("<f8").tobytes()
+    return fingerprint.astype("<f8", copy=False).tobytes()
 
 
 def from_bytes(stored: bytes) -> Fingerprint:
@@ -122,16 +122,14 @@ def from_bytes(stored: bytes) -> Fingerprint:
 
 
 def _take(flat: NDArray[Any]) -> Fingerprint:
-    found = np.empty(LENGTH)
     if flat.size <= _SMALL:
         values = flat.astype(np.float64)
         sizes = np.abs(values)
-        columns = _columns(_SMALL, "d")[: flat.size]
-        found[SUMS - 1 :] = values.dot(columns)
-        total, signed = found[SUMS - 1], values.dot(sizes)
-        found[:SUMS] = flat.size, total, np.add.reduce(sizes), values.dot(values), signed
+        found: Fingerprint = values.dot(_SMALL_COLUMNS[: flat.size])
+        found[COUNT], found[SUM_OF_SIZES] = flat.size, sizes.dot(_ONES[: flat.size])
+        found[SUM_OF_SQUARES], found[SUM_OF_SIGNED_SQUARES] = values.dot(values), values.dot(sizes)
         return found
-    found[:] = 0.0
+    found = np.zeros(LENGTH)
     dtype = np.float32 if flat.dtype.kind != "i" and flat.itemsize <= 4 else np.float64
     starts = range(0, flat.size, _SIDE**2)
     for start, signs in zip(starts, _signs("blocks", len(starts)), strict=True):
@@ -173,13 +171,18 @@ def _without_extremes(flat: NDArray[Any], may_be_masked: bool) -> NDArray[Any] |
     values: NDArray[Any] = flat.astype(
         np.float32 if greatest < 1e15 and flat.itemsize <= 4 else np.float64
     )
-    np.nan_to_num(values, copy=False, nan=_FOR_NAN, posinf=_FOR_INF, neginf=_FOR_MASKED)
+    if greatest < math.inf:
+        np.putmask(values, values == -math.inf, _FOR_MASKED)  # This is the quicker by far.
+    else:
+        np.nan_to_num(values, copy=False, nan=_FOR_NAN, posinf=_FOR_INF, neginf=_FOR_MASKED)
     is_masked = values < _MASK_LEVEL
     if may_be_masked and is_masked.any():
         rest = np.where(is_masked, 0, values)
         if max(rest.max(), -rest.min()) < -_MASK_LEVEL / 10:
             values[is_masked] = _FOR_MASKED
             return values
+    if values.min() > -1e15 and values.dtype == np.float32:
+        return values
     return values.astype(np.float64, copy=False).clip(-1e100, 1e100)
 
 
@@ -194,3 +197,8 @@ def _signs(name: str, count: int) -> NDArray[np.float64]:
     """These come from a hash, as NumPy's generators may change from one release to the next."""
     digest = hashlib.shake_128(name.encode()).digest(count * PROJECTIONS // 8)
     return np.unpackbits(np.frombuffer(digest, np.uint8)).reshape(count, PROJECTIONS) * 2.0 - 1
+
+
+_ONES = np.ones(_SMALL)
+# One product with these gives a fingerprint that has its sum and its projections in place.
+_SMALL_COLUMNS = np.concatenate([np.ones((_SMALL, SUMS)), _signs("columns", _SMALL)], axis=1)

@@ -148,6 +148,8 @@ class WeightPairs:
         own = twins.actual.gradient(pair.actual.before)
         theirs = twins.expected.gradient(pair.expected.before)
         error = gradients.error(pair.actual.before, theirs)
+        if not pair.is_reordered and _is_used_otherwise(twins, pair):
+            return twins.tolerance.are_same(own, theirs, error)  # So it needs no second margin.
         return _are_close(twins, own, theirs, error, pair.is_reordered)
 
     def applies_same_gradient(self, gradients: Gradients, pair: Pair) -> bool:
@@ -253,6 +255,14 @@ def changed_settings(pair: Pair) -> list[str]:
     return [
         name for name in own if name != "optimizer" and own[name] != theirs.get(name, own[name])
     ]
+
+
+def _is_used_otherwise(twins: Twins, pair: Pair) -> bool:
+    """Say whether both runs give a weight to the same op, and get other results."""
+    actual, expected = twins.actual, twins.expected
+    own = {actual.values[x].op for x in actual.users(pair.actual.before) if x not in twins.twins}
+    theirs = (x for x in expected.users(pair.expected.before) if x not in twins.found)
+    return any(expected.values[each].op in own for each in theirs)
 
 
 def _latest(weight: Weight) -> int:

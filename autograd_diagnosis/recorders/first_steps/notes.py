@@ -1,5 +1,6 @@
 """What is noted while the steps run. `plain_data.py` turns it into a recording."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,6 +11,11 @@ from autograd_diagnosis.history.record import TermRecord
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.tables import LeafRecord, now
+
+
+@functools.cache
+def _name_of(dtype: object) -> str:
+    return str(dtype).rpartition(".")[2]
 
 
 class Held:
@@ -23,6 +29,7 @@ class Held:
     in_pass = 0
     is_cut = False
     is_random = False
+    is_inner = False  # It has a node of the graph, so it is no weight.
     is_blank = False  # Its memory was never written, in all or in part.
     hook: Site | None = None
     backward: Sequence[Site] = ()
@@ -33,7 +40,7 @@ class Held:
     def __init__(self, tensor: Tensor, op: str, site: Site, operands: Sequence["Held"]) -> None:
         self.serial = now()
         self.op, self.site, self.operands = op, site, operands
-        self.shape, self.dtype = tensor.shape, str(tensor.dtype).rpartition(".")[2]
+        self.shape, self.dtype = tensor.shape, _name_of(tensor.dtype)
         self.is_tracked: bool = tensor.requires_grad
         if site.locals is not None:  # They are kept until the comparison, which may stop there.
             self.stack = Stack(site)

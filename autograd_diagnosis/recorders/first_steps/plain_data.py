@@ -120,7 +120,7 @@ class PlainData:
                 waiting += held.operands
         for held in sorted(new, key=lambda each: each.serial):
             if held.print is not None:
-                self._values.append(self._value(held, self._operands(held)))
+                self._values.append(self._value(held))
                 self._indices[held] = len(self._values) - 1
                 if held.stack is not None:
                     self._stacks[self._indices[held]] = held.stack
@@ -136,16 +136,17 @@ class PlainData:
                 waiting += reversed(each.operands)
         return tuple(found)
 
-    def _value(self, held: Held, operands: tuple[int, ...]) -> Value:
+    def _value(self, held: Held) -> Value:
         assert held.print is not None
-        is_whole = all(each in self._indices for each in held.operands)
+        operands = tuple([self._indices[x] for x in held.operands if x in self._indices])
+        is_whole = len(operands) == len(held.operands)
         return Value(
             held.op,
             self._place(held.site),
             tuple(held.shape),
             held.dtype,
             fingerprint.to_bytes(held.print),
-            operands,
+            operands if is_whole else self._operands(held),
             held.arguments if is_whole else None,
             held.output,
             held.role,
@@ -155,7 +156,7 @@ class PlainData:
             held.is_cut,
             held.is_random,
             self._optional_place(held.hook),
-            tuple(dict.fromkeys(map(self._place, held.backward))),
+            tuple(dict.fromkeys(map(self._place, held.backward))) if held.backward else (),
             {name: fingerprint.to_bytes(each) for name, each in held.inside.items()},
         )
 

@@ -19,6 +19,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.containers import tensors_of
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf
 from autograd_diagnosis.trace.events import Backward, Call, Clearing, Fetch, NodeRun, OptimizerEvent
+from autograd_diagnosis.trace.graph import record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.names import leaf_name
 from autograd_diagnosis.trace.ranks import Ranks
@@ -86,7 +87,8 @@ class FirstSteps(Recorder):
         self._ops += 1
         if not call.written:
             for tensor in call.operands:
-                self._note_use(tensor, call)
+                if (held := self._values.known(tensor)) is None or not held.is_inner:
+                    self._note_use(tensor, call)
         self._values.after_op(call)
         if call.records:
             self._watch_gradients(call)
@@ -254,6 +256,8 @@ class FirstSteps(Recorder):
             weight = self._add_weight(tensor, is_parameter)
         if weight not in self._step.before or not self._step.passes.sites:
             held = self._values.of(tensor, event.site)
+            if self._step.before.get(weight) is held:
+                return weight
             held.weight, held.role = weight, "weight"
             self._step.before[weight] = held
             weight.optimizer = self._optimizers.find(tensor)
@@ -285,10 +289,12 @@ class FirstSteps(Recorder):
         return [each for each in found if each is not None and each.leaf.tensor is not None]
 
     def _watch_gradients(self, call: Call) -> None:
+        is_simple = len(call.records) == len(call.results) == 1 and not call.written
         for result in call.results:
-            node, held = self.engine.grad_fn(result), self._values.known(result)
-            record = None if node is None else self.engine.record(node)
+            held = self._values.known(result)
+            record = call.records[0] if is_simple else record_of(self.engine, result)
             if record is not None and held is not None and held.site is call.site:
+                held.is_inner = True
                 record.check_data.setdefault(FirstSteps, []).append((result.output_nr, held))
                 unit = rounding.unit_of(held.dtype)
                 self._coarsest_unit = max(self._coarsest_unit, unit)

@@ -1,5 +1,6 @@
 """Follows what each tensor holds, and what that was computed from. It keeps only fingerprints."""
 
+import functools
 import hashlib
 import inspect
 from collections import deque
@@ -17,7 +18,7 @@ from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, CompiledCall, tensors_in
 from autograd_diagnosis.trace.graph import parents_of
-from autograd_diagnosis.trace.ops import Op, Writes
+from autograd_diagnosis.trace.ops import Op, Writes, op_named
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import WeakTable
 
@@ -113,46 +114,61 @@ class Values:
         for target in call.targets:
             self.of(target, call.site, is_read)
 
-    def after_op(self, call: Call) -> Sequence[Held]:
-        """Note an op's results, and return the values that it has read."""
+    def after_op(self, call: Call) -> None:
         op = call.op
+        if len(call.records) == len(call.results) == 1 and self._add_plain_result(call):
+            return
         if op.name in _NO_VALUES:
-            return ()
+            return
         if op.name in _HOOKS or op.changes_flag:
             self._note_flag_or_hook(call)
-            return ()
+            return
         if op.exits:
             self._note_exit(call)
-            return ()
-        results = (
-            [
-                each
-                for each in call.results
-                if call.has_written(each) or not any(each is operand for operand in call.operands)
-            ]
-            if not _has_lanes(call)
-            else list(call.results)
-        )
-        if not results:
-            return ()
+            return
+        targets, written = set(map(id, call.targets)), set(map(id, call.written))
         if _has_lanes(call):
-            for lane, result in enumerate(results):
-                inputs = [x[lane] if _is_lane(x, results) else x for x in call.args]
-                self._add_results(call, [result], [*inputs, *call.kwargs.values()])
-            return ()
-        return self._add_results(call, results, _inputs(call))
+            for lane, result in enumerate(call.results):
+                inputs = [x[lane] if _is_lane(x, call.results) else x for x in call.args]
+                self._add_results(
+                    call, [result], [*inputs, *call.kwargs.values()], targets, written
+                )
+            return
+        # A call that hands back its operand, as `contiguous` may, has done nothing.
+        untouched = set(map(id, call.operands)) - written
+        if results := [each for each in call.results if id(each) not in untouched]:
+            self._add_results(call, results, _inputs(call), targets, written)
 
-    def _add_results(self, call: Call, results: list[Tensor], inputs: list[Any]) -> list[Held]:
+    def _add_plain_result(self, call: Call) -> bool:
+        """Most ops make one new tensor from tensors alone, and need less work. Say if this did."""
+        op, site, result = call.op, call.site, call.results[0]
+        if call.kwargs or call.written or len(call.args) != len(call.operands) or self._numbers:
+            return False
+        if not _is_plain(op.name) or _is_opaque(call) or call.args[0] is not call.operands[0]:
+            return False
+        if self._is_loss_scaling(call) or result is call.operands[0]:
+            return False
+        held = self.add(result, op.name, site, [self.of(each, site) for each in call.operands])
+        held.arguments, held.print = ", ".join("_" * len(call.args)), self.read(result)
+        return True
+
+    def _add_results(
+        self,
+        call: Call,
+        results: list[Tensor],
+        inputs: list[Any],
+        targets: set[int],
+        written: set[int],
+    ) -> None:
         op, site, engine = call.op, call.site, self._engine
         tensors = tensors_in(inputs, engine.tensor_type)
-        targets = set(map(id, call.targets))
         is_blank = op.is_uninitialised or (op.views and self._is_blank(tensors))
         operands = [
             (id(x) in targets and self.known(x)) or self.of(x, site, not is_blank) for x in tensors
         ]
         if self._is_loss_scaling(call):
             self.assign(results[0], operands[0])
-            return operands
+            return
         if isinstance(call, CompiledCall):
             operands += [self.of(each, site) for each in self._hidden_weights(call)]
         if self._numbers or op.enters:
@@ -163,7 +179,7 @@ class Values:
             each.requires_grad for each in tensors
         )
         for output, result in enumerate(results):
-            is_written = id(result) in targets and call.has_written(result)
+            is_written = id(result) in written
             inner = self.known(result) if call.custom_function and not is_written else None
             held = self.add(result, op.name, site, [*operands, inner] if inner else operands)
             held.arguments, held.output, held.is_random = arguments, output, is_random
@@ -178,7 +194,6 @@ class Values:
                 held.print = self._print_of(result, call, operands)
             if fused.is_fused(op.name):
                 held.inside = self._values_inside(call)
-        return operands
 
     def _hidden_weights(self, call: CompiledCall) -> list[Tensor]:
         """Return the leaves that compiled code has reached by itself, as through a closure."""
@@ -276,6 +291,13 @@ class Values:
             if any(type(x) is float and not any(x is y for y in constants) for x in values):
                 return [each for each in self._exits if not each.shape]
         return []
+
+
+@functools.cache
+def _is_plain(name: str) -> bool:
+    op = op_named(name)
+    is_special = op.views or op.draws or op.reads_first_only or op.reads_no_tensor
+    return not (is_special or op.plain in _KEEPS_ELEMENTS or fused.is_fused(name))
 
 
 def _fills(op: Op) -> bool:

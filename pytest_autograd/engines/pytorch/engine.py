@@ -124,6 +124,11 @@ class TorchEngine:
             return local(plain(tensor)).detach().clone()
 
     def array(self, tensor: torch.Tensor) -> Array:
+        is_usual = tensor.dtype is _FLOAT32 and type(tensor) in PLAIN_TYPES and tensor.is_cpu
+        if is_usual and not (private.dispatch_modes() or private.in_transform()):
+            values = plain(tensor).detach()
+            if values.numel() <= _MAX_COPIED_ELEMENTS:
+                return values.clone().numpy()
         with _unseen():
             values = readable(local(plain(tensor)).detach())
             dtype = _WIDENED.get(values.dtype, values.dtype)
