@@ -83,7 +83,7 @@ def _is_consistent(run: Run) -> bool:
             return False
     for number, step in enumerate(run.steps):
         places += *step.passes, step.cleared, step.dropped, *(term.place for term in step.terms)
-        places += [weight.optimizer for weight in step.weights]
+        places += [x for weight in step.weights for x in (weight.optimizer, weight.scheduler)]
         forward = [*step.losses, *step.gradients, *(weight.before for weight in step.weights)]
         later = [x for each in step.weights for x in (each.gradient, each.applied, each.after)]
         if not (

@@ -110,8 +110,9 @@ class GradientCause:
 
     def _hook(self) -> Difference | None:
         actual, expected = self._actual, self._expected
-        own = _hooks(actual, [*self._same, *(x for x in self._uses if x not in self._twins.twins)])
-        theirs = _hooks(expected, self._twins.twins[self._pivot])
+        # The bundled engine shows a gradient before its hooks, so a use may have the hook too.
+        own = _hooks(actual, [*self._same, *self._uses])
+        theirs = _hooks(expected, [*self._twins.twins[self._pivot], *self._other_uses])
         if not (own or theirs):
             return None
         if own and theirs and expected.has_text_of(actual.run.places[own[0]].innermost):

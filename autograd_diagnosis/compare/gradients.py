@@ -69,7 +69,7 @@ class Gradients:
             share = max(unit / 2, self._relative[user] * is_bias)
             floor = max(floor, gain * max(share * size, self._floor[user]))
         relative = max(errors, default=0.0)
-        if len(users) > 1 and sum(shares):
+        if len(users) > 1 and any(shares):
             relative = statistics.fmean(errors, shares)
         self._relative[index], self._floor[index] = math.hypot(relative, unit), floor
 

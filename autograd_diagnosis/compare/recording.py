@@ -14,6 +14,7 @@ from autograd_diagnosis.debugger.stop import Stack
 from autograd_diagnosis.source.sites import Site
 
 STEPS = 3  # The second shows what the first has left behind, and the third the momentum.
+FIRST_RATE = "the initial lr"  # A setting: the rate with which the optimizer was made.
 
 Index = Annotated[int, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
@@ -77,6 +78,7 @@ class Weight(Struct, omit_defaults=True):
     tiny_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # Of its gradient's elements.
     settings: dict[str, str] = {}  # Those of its optimizer.
     optimizer: Index | None = None  # The place at which that was given the weight.
+    scheduler: Index | None = None  # The place at which the optimizer's scheduler was made.
 
 
 class Term(Struct, omit_defaults=True):

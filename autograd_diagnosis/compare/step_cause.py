@@ -13,7 +13,7 @@ from autograd_diagnosis.compare.difference import (
     spot_at,
     weight_name,
 )
-from autograd_diagnosis.compare.recording import Place, Term
+from autograd_diagnosis.compare.recording import FIRST_RATE, Place, Term
 from autograd_diagnosis.compare.rounding import plain_name
 from autograd_diagnosis.compare.sides import Side, walk
 from autograd_diagnosis.compare.twins import Twins
@@ -168,16 +168,31 @@ def other_update(twins: Twins, pair: Pair) -> Difference:
         if values.has_counterpart and not found.is_uncertain:
             difference.cause = found.cause._replace(label="the updates part here")
             difference.other = found.other
+    _blame_settings(difference, pair)
+    return difference
+
+
+def _blame_settings(difference: Difference, pair: Pair) -> None:
+    """Where the optimizer has other settings, the cause is the line that has given them."""
+    other, weight, _ = pair
     changed = weights.changed_settings(pair)
     if weight.settings.get("optimizer") != other.settings.get("optimizer"):
         changed = ["optimizer"] if weight.settings and other.settings else []
     difference.notes += [
         f"{each} is {weight.settings[each]}, and {other.settings[each]} in the other run"
         for each in changed
+        if each != FIRST_RATE or "lr" not in changed
     ]
-    if changed and weight.optimizer is not None:
-        difference.related.append(Spot(weight.optimizer, "the optimizer gets the weight here"))
-    return difference
+    if "lr" in changed and FIRST_RATE not in changed:
+        own, theirs, what = weight.scheduler, other.scheduler, "scheduler"
+    elif changed:
+        own, theirs, what = weight.optimizer, other.optimizer, "optimizer"
+    else:
+        return
+    if own is not None:
+        difference.related.append(difference.cause._replace(label="it is updated here"))
+        difference.cause = Spot(own, f"the {what} gets its settings here")
+    difference.other = spot_at(theirs, f"the other run's {what}") or difference.other
 
 
 def unpaired_weights(twins: Twins, pairs: weights.WeightPairs, what: str) -> Difference:

@@ -296,6 +296,8 @@ class ValueCause:
         """An edited line may give what the other run has elsewhere. Then only its use differs."""
         actual, expected, twins = self._actual, self._expected, self._twins.twins
         own, theirs = root.value, root.counterpart
+        if theirs is not None and (earlier := self._made_otherwise(own, theirs)):
+            return self._other_result(earlier)
         for _ in range(_MAX_HOPS):
             if theirs is None or actual.is_edited(own, expected):
                 break
@@ -315,6 +317,21 @@ class ValueCause:
                 Kind.VALUE_MISMATCH, message, cause, spot(expected, theirs, "it has this")
             )
         return self._other_result(_Root(own, theirs))
+
+    def _made_otherwise(self, index: int, other: int) -> _Root | None:
+        """Find the operands that one op has made in both runs, where this run lacks the other's."""
+        actual, expected, twins = self._actual, self._expected, self._twins.twins
+        if not self._is_same_op(index, other):
+            return None
+        theirs = expected.operands(other)
+        pairs = (
+            _Root(x, y)
+            for x in actual.operands(index)
+            if set(twins.get(x, ())).isdisjoint(theirs) and actual.is_edited(x, expected)
+            for y in theirs
+            if y in self._other_region and self._is_same_op(x, y)
+        )
+        return next(pairs, None)
 
     def _only_passes_on(self, index: int, other: int) -> bool:
         """Say whether both runs make the same call on a line, and its operand is made there too."""

@@ -55,6 +55,7 @@ class NotedWeight:
     leaf: LeafRecord
     is_parameter: bool
     optimizer: Site | None = None
+    scheduler: Site | None = None
 
 
 @dataclass(eq=False)

@@ -74,6 +74,7 @@ class PlainData:
                 tiny_share=noted.tiny_shares.get(weight, 0.0),
                 settings=noted.settings.get(weight, {}),
                 optimizer=self._optional_place(weight.optimizer),
+                scheduler=self._optional_place(weight.scheduler),
             )
             for weight, held in before.items()
         ]

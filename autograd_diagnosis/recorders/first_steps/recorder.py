@@ -10,7 +10,7 @@ import numpy as np
 
 from autograd_diagnosis.compare import fingerprint, rounding
 from autograd_diagnosis.compare.fingerprint import Fingerprint
-from autograd_diagnosis.compare.recording import STEPS
+from autograd_diagnosis.compare.recording import FIRST_RATE, STEPS
 from autograd_diagnosis.recorders.first_steps.notes import NotedPasses, NotedStep, NotedWeight
 from autograd_diagnosis.recorders.first_steps.plain_data import PlainData
 from autograd_diagnosis.recorders.first_steps.values import Values
@@ -18,7 +18,15 @@ from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.containers import tensors_of
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf
-from autograd_diagnosis.trace.events import Backward, Call, Clearing, Fetch, NodeRun, OptimizerEvent
+from autograd_diagnosis.trace.events import (
+    Backward,
+    Call,
+    Clearing,
+    Fetch,
+    NodeRun,
+    OptimizerEvent,
+    SchedulerEvent,
+)
 from autograd_diagnosis.trace.graph import record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.names import leaf_name
@@ -52,7 +60,8 @@ class FirstSteps(Recorder):
         self._values = Values(self.state, self.spans)
         self._step = NotedStep()
         self._by_storage: WeakTable[NotedWeight] = WeakTable()
-        self._optimizers: WeakTable[Site] = WeakTable()  # By weight.
+        self._optimizers: WeakTable[tuple[Site, str]] = WeakTable()  # With its rate, by weight.
+        self._schedulers: WeakTable[Site] = WeakTable()  # By optimizer.
         self._cleared: Site | None = None  # It belongs to the next step, if this one is over.
         self._weight_count = 0
         self._ops = 0
@@ -181,15 +190,24 @@ class FirstSteps(Recorder):
             step.is_over, self._cleared = True, clearing.site
 
     def parameters_held(self, event: OptimizerEvent) -> None:
-        for tensor, _ in () if self.is_done else event.parameters:
-            if id(tensor) not in self._optimizers:
-                self._optimizers.put(tensor, event.site)
+        for group in () if self.is_done else event.optimizer.param_groups:
+            given = event.site, _settings_of(group).get("lr", "")
+            for tensor in group["params"]:
+                if id(tensor) not in self._optimizers:
+                    self._optimizers.put(tensor, given)
+
+    def scheduler_stepped(self, event: SchedulerEvent) -> None:
+        if event.is_initial and not self.is_done:
+            self._schedulers.put(event.scheduler.optimizer, event.site)
 
     def before_step(self, step: OptimizerEvent) -> None:
         for group in () if self.is_done else step.optimizer.param_groups:
             settings = {"optimizer": type(step.optimizer).__name__, **_settings_of(group)}
-            for weight in filter(None, map(self.weights.find, group["params"])):
-                self._step.settings[weight] = settings
+            for tensor in group["params"]:
+                if (weight := self.weights.find(tensor)) is not None:
+                    weight.optimizer, rate = self._optimizers.find(tensor) or (None, "")
+                    weight.scheduler = self._schedulers.find(step.optimizer)
+                    self._step.settings[weight] = settings | ({FIRST_RATE: rate} if rate else {})
 
     def step_skipped(self, step: OptimizerEvent) -> None:
         if self._step.passes.sites:
@@ -260,7 +278,6 @@ class FirstSteps(Recorder):
                 return weight
             held.weight, held.role = weight, "weight"
             self._step.before[weight] = held
-            weight.optimizer = self._optimizers.find(tensor)
             if (storage := self.engine.storage(tensor)) is not None:
                 self._by_storage.put(storage, weight)
         return weight
