@@ -70,7 +70,10 @@ class SiteRecorder:
         """Read the frames outside `start`, up to the first one whose callers are known."""
         stack: list[Any] = []
         module, frame = "", start
-        while not (isinstance(known := frame.f_trace, _Callers) and known.recorder is self):
+        while True:
+            known: Any = frame.f_trace
+            if isinstance(known, _Callers) and known.recorder is self:
+                break
             caller = frame.f_back
             if caller is None or caller.f_code.co_filename in RUNNER_FILES:
                 known = _Callers(self, () if caller else tuple(self._callers()), "")
@@ -82,7 +85,7 @@ class SiteRecorder:
         callers = _Callers(self, tuple(stack) + known.stack, module or known.module)
         is_free = start.f_trace is None and sys.gettrace() is None
         if is_free and not start.f_code.co_flags & _CAN_CHANGE_CALLERS:
-            start.f_trace = callers
+            start.f_trace = callers  # type: ignore[assignment]
         return callers
 
     def _label(self, module_call: FrameType) -> str:
