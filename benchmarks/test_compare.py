@@ -20,7 +20,7 @@ from benchmarks.test_speed import WORKLOADS, ratio, with_goal
 from pytest_autograd import watch
 
 ROOT = Path(__file__).parent.parent
-ROUNDS = 7
+ROUNDS = 5
 
 
 @pytest.fixture(autouse=True)

@@ -132,20 +132,21 @@ def _take(flat: NDArray[Any]) -> Fingerprint:
     found = np.zeros(LENGTH)
     dtype = np.float32 if flat.dtype.kind != "i" and flat.itemsize <= 4 else np.float64
     starts = range(0, flat.size, _SIDE**2)
+    scratch = np.empty((_SIDE, _SIDE), dtype)
     for start, signs in zip(starts, _signs("blocks", len(starts)), strict=True):
-        block = _take_block(flat[start : start + _SIDE**2].astype(dtype, copy=False))
+        block = _take_block(flat[start : start + _SIDE**2].astype(dtype, copy=False), scratch)
         block[SUMS:] *= signs
         found += block
     return found
 
 
-def _take_block(values: NDArray[Any]) -> Fingerprint:
+def _take_block(values: NDArray[Any], scratch: NDArray[Any]) -> Fingerprint:
     """An element's sign is that of its column times that of its row. Rows add up in float64."""
     count = values.size
     if count % _SIDE:
         values = np.concatenate([values, np.zeros(-count % _SIDE, values.dtype)])
     rows = values.reshape(-1, _SIDE)
-    sizes = np.abs(rows)
+    sizes = np.abs(rows, out=scratch[: len(rows)])
     columns = _columns(_SIDE, rows.dtype.char)
     projected = rows.dot(columns)
     by_row = [
@@ -156,7 +157,7 @@ def _take_block(values: NDArray[Any]) -> Fingerprint:
     ]
     found = np.empty(LENGTH)
     found[COUNT], found[SUM:SUMS] = count, np.sum(by_row, axis=1, dtype=np.float64)
-    found[SUMS:] = (projected[:, 1:] * _signs("rows", _SIDE)[: len(rows)]).sum(axis=0)
+    found[SUMS:] = np.einsum("ij,ij->j", projected[:, 1:], _signs("rows", _SIDE)[: len(rows)])
     return found
 
 

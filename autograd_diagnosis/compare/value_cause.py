@@ -251,9 +251,8 @@ class ValueCause:
             position, other_position = next(pairs, (len(chain) - 1, len(other_chain) - 1))
             theirs = other_chain[max(other_position - 1, 0)]
             if not position:
-                return (
-                    self._missing_op(_Root(index, counterpart, theirs)) if other_position else None
-                )
+                missing = _Root(index, counterpart, theirs if other_position else None)
+                return self._earlier_order(root) or self._missing_op(missing)
             own = chain[position - 1]
             shapes = [
                 list(x.values[y[0]].shape) for x, y in ((actual, chain), (expected, other_chain))
@@ -278,7 +277,7 @@ class ValueCause:
             if index not in twins.reordered or index in twins.split or not twins.twins[index]:
                 return False
             shapes = {expected.values[each].shape for each in twins.twins[index]}
-            return index in actual.activations and shapes == {actual.values[index].shape}
+            return index in actual.activations and actual.values[index].shape in shapes
 
         shuffled = walk(actual.operands(root.value), actual.operands, is_shuffled)
         if not shuffled or not twins.reordered.isdisjoint(actual.operands(min(shuffled))):

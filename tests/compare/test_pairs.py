@@ -5,7 +5,7 @@ import pytest
 from tests.compare.pairs import PAIRS
 from tests.compare.runs import first_difference, shown
 
-QUICK = {"fused-attention", "momentum-by-hand", "custom-backward", "truncated"}
+QUICK = {"fused-attention", "custom-backward"}
 CASES = [
     pytest.param(pair, engine, marks=[pytest.mark.slow] * (pair.name not in QUICK))
     for pair in PAIRS

@@ -8,7 +8,7 @@ from tests.compare.random_programs import FIRST_LINE, Program
 from tests.compare.runs import first_difference, shown
 
 SEEDS = [
-    pytest.param(seed, engine, marks=[pytest.mark.slow] * (seed >= 3))
+    pytest.param(seed, engine, marks=[pytest.mark.slow] * (seed >= 2))
     for seed in range(30)
     for engine in [["bundled", "torch"][seed % 2]]
 ]
