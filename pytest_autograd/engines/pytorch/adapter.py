@@ -14,11 +14,11 @@ from autograd_diagnosis.trace import tables
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Region
 from autograd_diagnosis.trace.levels import Level
-from pytest_autograd.engines.pytorch import op_warnings, private, probes
+from pytest_autograd.engines.pytorch import op_warnings, private, self_check
 from pytest_autograd.engines.pytorch.backward import WatchedHook, run_backward, without_handles
 from pytest_autograd.engines.pytorch.compiler import Compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
-from pytest_autograd.engines.pytorch.first_run import FirstRun
+from pytest_autograd.engines.pytorch.first_run import FirstRunWatch
 from pytest_autograd.engines.pytorch.loaders import Loaders
 from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
 from pytest_autograd.engines.pytorch.sharding import Sharding
@@ -33,7 +33,7 @@ class TorchAdapter(Adapter):
     """Sees ops through a function mode, and all else through hooks and wrappers."""
 
     def __init__(self) -> None:
-        probes.at_start()
+        self_check.at_start()
         engine = TorchEngine(self._cannot_read)
         super().__init__(engine, TorchExtras())
         self._mode = Mode(self)
@@ -45,7 +45,7 @@ class TorchAdapter(Adapter):
         self._patches_by_level: dict[Level, Patches] = {}
         self._call_patches = Patches()
         self._wanted_ops = False
-        self._first_run: FirstRun | None = None
+        self._first_run: FirstRunWatch | None = None
         # Make this wrapper once: TorchScript looks builtins up by identity.
         self._has_torch_function = self._hiding_mode(torch.overrides.has_torch_function)
         if private.register_script_builtin is not None:
@@ -60,7 +60,7 @@ class TorchAdapter(Adapter):
 
     def conclude(self, lowest: Level = Level.PASSES) -> None:
         super().conclude(lowest)
-        self.trace.collector.unwatched.update(dict.fromkeys(probes.what_is_off()))
+        self.trace.collector.unwatched.update(dict.fromkeys(self_check.what_is_off()))
 
     def uninstall(self) -> None:
         self._first_run = None
@@ -101,7 +101,7 @@ class TorchAdapter(Adapter):
             yield
 
     def watch_for_replay(self) -> bool:
-        self._first_run = FirstRun(self.trace)
+        self._first_run = FirstRunWatch(self.trace)
         self._first_run.install(self._patches)
         return True
 

@@ -16,7 +16,7 @@ from autograd_diagnosis.trace.events import Backward
 from autograd_diagnosis.trace.graph import graph_behind
 from autograd_diagnosis.trace.levels import Level
 from pytest_autograd.engines.pytorch import private, release
-from pytest_autograd.engines.pytorch.first_run import FirstRun
+from pytest_autograd.engines.pytorch.first_run import FirstRunWatch
 from pytest_autograd.engines.pytorch.unpacking import unpacker
 
 __tracebackhide__ = True
@@ -117,7 +117,7 @@ class _Hooks(dict[Any, Any]):
 
 def run_backward(
     adapter: Adapter,
-    first_run: FirstRun | None,
+    first_run: FirstRunWatch | None,
     original: Callable[..., Any],
     outputs: Sequence[Any],
     *args: Any,

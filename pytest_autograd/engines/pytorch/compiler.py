@@ -19,7 +19,7 @@ from autograd_diagnosis.trace.events import CompiledSite
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.steps import Step
-from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch import private, private_compiler
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.run.patches import STAND_IN_CODE, Function, Patches, caller, lifted
@@ -44,7 +44,7 @@ class _Outcome:
     """Stands in for the function of a compiled call whose frame would not show its result."""
 
     def __init__(self, frame: FrameType) -> None:
-        function = private.called_with(variables_of(frame))[0]
+        function = private_compiler.called_with(variables_of(frame))[0]
         # Another thread may be in a call of the same function.
         self.function: Function = function.function if type(function) is _Outcome else function
         self.value: tuple[bool, Any] = False, None  # Whether it has returned, and with what.
@@ -73,14 +73,14 @@ class Compiler:
         self._mode = mode
         self._training = training
         self._thread = _Thread()
-        self._slots_that_stay = list(private.SLOTS_THAT_THE_COMPILER_IGNORES)
+        self._slots_that_stay = list(private_compiler.SLOTS_THAT_THE_COMPILER_IGNORES)
 
     def install(self, patches: Patches) -> None:
         def attach() -> None:
-            _introduce_ourselves()
-            slots = private.compile_decision(), private.frame_evaluation()
+            _prepare_compiler()
+            slots = private_compiler.compile_decision(), private_compiler.frame_evaluation()
             if None not in slots:
-                self._slots_that_stay = [*private.SLOTS_THAT_THE_COMPILER_IGNORES, *slots]
+                self._slots_that_stay = [*private_compiler.SLOTS_THAT_THE_COMPILER_IGNORES, *slots]
                 patches.wrap(slots[0], self._deciding)
                 patches.wrap(slots[1], self._ending)
 
@@ -111,10 +111,14 @@ class Compiler:
             if decision is None or self._thread.running or torch.compiler.is_compiling():
                 return decision
             frame = caller()
-            if frame is None or not private.is_compiled_call(frame) or private.is_compiler_off():
+            if (
+                frame is None
+                or not private_compiler.is_compiled_call(frame)
+                or private_compiler.is_compiler_off()
+            ):
                 return decision
-            if self._is_on_the_side() and not private.needs_compiler(frame):
-                private.excuse_from_compiling(frame)
+            if self._is_on_the_side() and not private_compiler.needs_compiler(frame):
+                private_compiler.excuse_from_compiling(frame)
                 return None
             self._begin(frame)
             return decision
@@ -145,18 +149,20 @@ class Compiler:
     def _begin(self, frame: FrameType) -> None:
         running, trace = _Running(frame), self._trace
         is_watched = self._adapter.is_active and not (trace.thread.is_muted or stands_aside())
-        if is_watched and not private.needs_compiler(frame):
+        if is_watched and not private_compiler.needs_compiler(frame):
             trace.policy.compiled_call()
             self._report(running)
-        if (running.op or running.step or running.finish) and not private.keeps_outcome(frame):
+        if (running.op or running.step or running.finish) and not private_compiler.keeps_outcome(
+            frame
+        ):
             running.outcome = _Outcome(frame)
-            private.replace_function(frame, running.outcome)
+            private_compiler.replace_function(frame, running.outcome)
         self._thread.running = running
         self._hide(running.hiding)
 
     def _report(self, running: _Running) -> None:
         trace, frame = self._trace, running.frame
-        function, args, kwargs = private.called_with(variables_of(frame))
+        function, args, kwargs = private_compiler.called_with(variables_of(frame))
         compiled = inspect.unwrap(function, stop=_is_bound)
         optimizer = _optimizer_that_steps(compiled)
         if optimizer is not None and self._adapter.level >= Level.STEPS and not (args or kwargs):
@@ -182,9 +188,9 @@ class Compiler:
         self._thread.running = None
         running.hiding.close()
         if running.outcome is None:
-            succeeded, result = private.outcome_of(variables_of(running.frame))
+            succeeded, result = private_compiler.outcome_of(variables_of(running.frame))
         else:
-            private.replace_function(running.frame, running.outcome.function)
+            private_compiler.replace_function(running.frame, running.outcome.function)
             succeeded, result = running.outcome.value
         try:
             if running.finish is not None:
@@ -201,7 +207,7 @@ class Compiler:
         still_needed = stack.enter_context(self._training.without_new_steps())
         stack.enter_context(lifted(but=[*self._slots_that_stay, *still_needed]))
         patches = stack.enter_context(Patches())
-        for owner, name in private.GLOBAL_HOOKS:
+        for owner, name in private_compiler.GLOBAL_HOOKS:
             hooks = getattr(owner, name)
             others = {key: hook for key, hook in hooks.items() if not _is_ours(hook)}
             if len(others) < len(hooks):
@@ -209,11 +215,11 @@ class Compiler:
 
 
 @functools.cache
-def _introduce_ourselves() -> None:
+def _prepare_compiler() -> None:
     with lifted():
-        private.fill_compiler_tables()
-    private.never_compile(STAND_IN_CODE)
-    private.never_compile(_Outcome.__call__.__code__, nor_its_callees=False)
+        private_compiler.fill_compiler_tables()
+    private_compiler.never_compile(STAND_IN_CODE)
+    private_compiler.never_compile(_Outcome.__call__.__code__, nor_its_callees=False)
 
 
 def _is_ours(hook: Any) -> bool:
@@ -221,7 +227,7 @@ def _is_ours(hook: Any) -> bool:
 
 
 def _is_bound(function: Any) -> bool:
-    is_scheduled_step = private.scheduled_optimizer(function) is not None
+    is_scheduled_step = private_compiler.scheduled_optimizer(function) is not None
     return is_scheduled_step or inspect.ismethod(function) or isinstance(function, torch.nn.Module)
 
 
@@ -236,6 +242,6 @@ def _name_of(compiled: Any) -> str:
 
 def _optimizer_that_steps(compiled: Any) -> torch.optim.Optimizer | None:
     """Return the optimizer whose own `step` was compiled."""
-    owner = private.scheduled_optimizer(compiled) or getattr(compiled, "__self__", None)
+    owner = private_compiler.scheduled_optimizer(compiled) or getattr(compiled, "__self__", None)
     is_step = isinstance(owner, torch.optim.Optimizer) and compiled.__name__ == "step"
     return owner if is_step else None

@@ -18,7 +18,7 @@ from autograd_diagnosis.trace.engine import Array, Extras, Node
 from autograd_diagnosis.trace.ranks import Ranks
 from autograd_diagnosis.trace.tables import LeafRecord, NodeRecord, WeakTable
 from autograd_diagnosis.trace.workspace import Workspace
-from pytest_autograd.engines.pytorch import arrays, norms, private, release
+from pytest_autograd.engines.pytorch import arrays, norms, private, private_distributed, release
 from pytest_autograd.engines.pytorch.device import (
     DeviceWorkspace,
     default_generators,
@@ -184,18 +184,18 @@ class TorchExtras(Extras):
         return issubclass(kind, torch.Tensor) and isinstance(value, torch.nn.Parameter)
 
     def is_sharded(self, tensor: torch.Tensor) -> bool:
-        return is_dtensor(tensor) or private.is_flat_parameter(tensor)
+        return is_dtensor(tensor) or private_distributed.is_flat_parameter(tensor)
 
     def is_flat_parameter(self, tensor: torch.Tensor) -> bool:
-        return private.is_flat_parameter(tensor)
+        return private_distributed.is_flat_parameter(tensor)
 
     def local(self, tensor: torch.Tensor) -> torch.Tensor:
         return local(tensor)
 
     def count_collectives(self, wrapper: Any) -> int | None:
-        if private.has_communication_hook(wrapper):  # It may use any group.
+        if private_distributed.has_communication_hook(wrapper):  # It may use any group.
             return None
-        return private.count_collectives(wrapper.process_group)
+        return private_distributed.count_collectives(wrapper.process_group)
 
     def packed(self, node: Node) -> Sequence[torch.Tensor]:
         return self._engine.saved(node, is_packed=True) or ()
@@ -247,7 +247,7 @@ class TorchExtras(Extras):
 
     def ranks(self, models: Sequence[Any] = ()) -> Ranks | None:
         distributed = torch.distributed
-        if private.default_store is None or not distributed.is_initialized():
+        if private_distributed.default_store is None or not distributed.is_initialized():
             return None
         parallel = torch.nn.parallel.DistributedDataParallel
         modules = (y for x in models if isinstance(x, torch.nn.Module) for y in x.modules())
@@ -257,7 +257,9 @@ class TorchExtras(Extras):
         if len(members) < 2:
             return None
         is_shared = wrapper is not None or any(map(self.needs_other_ranks, models))
-        return Ranks(distributed.get_rank(), members, private.default_store(), is_shared)
+        return Ranks(
+            distributed.get_rank(), members, private_distributed.default_store(), is_shared
+        )
 
     def follow_array(self, array: object, was_given: bool) -> Callable[[], bool]:
         return arrays.follow(array, was_given)

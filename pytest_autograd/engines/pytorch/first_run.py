@@ -14,7 +14,7 @@ from pytest_autograd.run.patches import Patches
 __tracebackhide__ = True
 
 
-class FirstRun:
+class FirstRunWatch:
     """Suspects a test for a write that PyTorch would not notice, and keeps forward stacks."""
 
     def __init__(self, trace: Trace) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.sites import SiteRecorder
-from pytest_autograd.engines.pytorch import op_warnings, private, probes
+from pytest_autograd.engines.pytorch import op_warnings, private, self_check
 from pytest_autograd.run.patches import Function, Patches, caller
 
 __tracebackhide__ = True
@@ -50,7 +50,7 @@ class ForwardStacks:
     def install(self, patches: Patches) -> None:
         patches.wrap(private.FORMAT_STACK, self._keeping_stacks)
         self._set_users_mode(torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
-        probes.forward_stacks()
+        self_check.forward_stacks()
         patches.callback(lambda: private.set_anomaly_enabled(*self._users_mode))
         patches.set(torch, "set_anomaly_enabled", self._set_users_mode)
         patches.set(torch, "is_anomaly_enabled", lambda: self._users_mode[0])

@@ -13,7 +13,14 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from autograd_diagnosis.trace.adapter import Adapter
-from pytest_autograd.engines.pytorch import op_warnings, private, replaced, subclasses, transforms
+from pytest_autograd.engines.pytorch import (
+    op_warnings,
+    private,
+    private_distributed,
+    replaced,
+    subclasses,
+    transforms,
+)
 from pytest_autograd.engines.pytorch.backward import WatchedHook
 
 __tracebackhide__ = True
@@ -59,7 +66,7 @@ def _route(function: Any) -> tuple[str, str]:
     name = getattr(function, "__name__", "call")
     if isinstance(function, private.OP_TYPES):
         name = name.partition(".")[0]
-        if private.is_functional_collective(function):
+        if private_distributed.is_functional_collective(function):
             return _Route.COLLECTIVE, name
         return (_Route.PASS if name.startswith("_record_function") else _Route.OPAQUE), name
     if type(function).__module__.startswith(("torch._higher_order_ops", "torch._functorch")):
@@ -168,7 +175,11 @@ class Mode(TorchFunctionMode):
             return adapter.trace.op(name, _reflected(func), args[::-1], kwargs)
         if route == _Route.COLLECTIVE:
             return adapter.trace.op(name, subclasses.waiting(func), args, kwargs, opaque=True)
-        if route == _Route.HOOK and len(args) == 2 and not private.is_fsdp_hook(args[1]):
+        if (
+            route == _Route.HOOK
+            and len(args) == 2
+            and not private_distributed.is_fsdp_hook(args[1])
+        ):
             hook = self._watched(*args) if adapter.trace.traces_ops else args[1]
             return adapter.trace.op(name, func, (args[0], hook), kwargs)
         return func(*args, **kwargs)

@@ -17,7 +17,7 @@ from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import Backward, Receipt, Reduction
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable
-from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch import private, private_distributed
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches
 
@@ -47,7 +47,7 @@ class Sharding:
 
     def install(self, patches: Patches) -> None:
         def wrap_fsdp() -> None:
-            slot = functools.partial(private.fsdp_slot, private.FSDP)
+            slot = functools.partial(private_distributed.fsdp_slot, private_distributed.FSDP)
             for name in ("unshard", "wait_for_unshard", "reshard"):
                 patches.wrap(slot(f"_fsdp_param_group.FSDPParamGroup.{name}"), self._muting)
             patches.wrap(slot("_fsdp_param_group.FSDPParamGroup.post_backward"), self._reducing)
@@ -56,15 +56,16 @@ class Sharding:
                 patches.wrap(slot(f"FSDPModule.{name}"), self._setting_sync)
 
         def wrap_flat_fsdp() -> None:
-            slot = functools.partial(private.fsdp_slot, private.FLAT_FSDP)
+            slot = functools.partial(private_distributed.fsdp_slot, private_distributed.FLAT_FSDP)
             for name in _FLAT_METHODS.split():
                 patches.wrap(slot(f"FlatParamHandle.{name}"), self._muting)
             patches.wrap(slot("_post_backward_hook"), self._reducing_flat)
 
-        patches.when_imported(private.FSDP, wrap_fsdp)
-        patches.when_imported(private.FLAT_FSDP, wrap_flat_fsdp)
+        patches.when_imported(private_distributed.FSDP, wrap_fsdp)
+        patches.when_imported(private_distributed.FLAT_FSDP, wrap_flat_fsdp)
         patches.when_imported(
-            private.COLLECTIVES, lambda: patches.wrap(private.collective_slot(), self._receiving)
+            private_distributed.COLLECTIVES,
+            lambda: patches.wrap(private_distributed.collective_slot(), self._receiving),
         )
 
     def _is_watching(self) -> bool:
@@ -100,7 +101,7 @@ class Sharding:
 
     def _note_swap(self, owner: Any, parameter: torch.Tensor) -> None:
         state = self._state
-        module, name, shard = private.fsdp_parameter(owner)
+        module, name, shard = private_distributed.fsdp_parameter(owner)
         earlier = getattr(module, name)
         if parameter is not shard:
             if state.leaves.find(parameter) is not state.leaf(shard):
@@ -108,7 +109,7 @@ class Sharding:
                 state.leaves.put(parameter, state.leaf(shard))
                 for each in (shard, parameter):
                     state.sites.modules.link(module, name, each)
-        elif earlier is not shard and not private.was_gathered(owner):
+        elif earlier is not shard and not private_distributed.was_gathered(owner):
             # The shard takes the place of the program's own parameter, and its past.
             self._trace.attribute_set(module, name, shard)
             old, new = state.leaf(earlier), state.leaf(shard)
@@ -158,12 +159,16 @@ class Sharding:
         return self._adapter.passes.running_pass() if is_watching else None
 
     def _before_reduction(self, backward: Backward, group: Any) -> None:
-        self._emit(backward, private.gathered_gradients(group), private.reduces_gradients(group))
+        self._emit(
+            backward,
+            private_distributed.gathered_gradients(group),
+            private_distributed.reduces_gradients(group),
+        )
 
     def _before_flat_reduction(self, backward: Backward, state: Any, handle: Any) -> None:
         self._trace.collector.unwatched[FLAT_PARAMETERS] = None
-        gradients = private.flat_gradients(handle)
-        self._emit(backward, gradients, private.reduces_flat_gradients(state))
+        gradients = private_distributed.flat_gradients(handle)
+        self._emit(backward, gradients, private_distributed.reduces_flat_gradients(state))
         if len(gradients) > 1:  # The optimizer holds the original parameters, not the flat one.
             backward.leaves = [each for each in backward.leaves if each is not gradients[0][0]]
 
@@ -180,7 +185,7 @@ class Sharding:
         )
 
     def _after_reduction(self, backward: Backward, group: Any) -> None:
-        for shard, gradient in private.gathered_gradients(group):
+        for shard, gradient in private_distributed.gathered_gradients(group):
             backward.kept_back[id(shard)] = gradient
 
     def _receiving(self, original: Function) -> Function:
@@ -189,7 +194,7 @@ class Sharding:
 
         def wrapper(tensor: Any) -> Any:
             if self._is_watching() and trace.traces_ops and not trace.thread.is_muted:
-                private.wait_for_collective(tensor)
+                private_distributed.wait_for_collective(tensor)
                 receipt = Receipt(trace.sites, sys._getframe(1), tensor)
                 trace.guarded(trace.emit, "values_received", receipt)
             return original(tensor)

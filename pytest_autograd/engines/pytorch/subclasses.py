@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pytest_autograd.engines.pytorch import private
+from pytest_autograd.engines.pytorch import private, private_distributed
 
 PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
 
@@ -31,8 +31,8 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
             break
         if inner[0].shape != tensor.shape and not is_dtensor(tensor):
             break
-        if private.is_in_flight(tensor):
-            private.wait_for_collective(inner[0])
+        if private_distributed.is_in_flight(tensor):
+            private_distributed.wait_for_collective(inner[0])
         tensor = inner[0]
     return tensor
 
@@ -48,7 +48,7 @@ def waiting(collective: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         result = collective(*args, **kwargs)
         for tensor in result if isinstance(result, list) else [result]:
-            private.wait_for_collective(tensor)
+            private_distributed.wait_for_collective(tensor)
         return result
 
     return run

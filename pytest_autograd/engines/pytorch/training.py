@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.events import ParallelForward, Region
 from autograd_diagnosis.trace.steps import Step, parameters_of
-from pytest_autograd.engines.pytorch import norms, op_warnings, private, probes, subclasses
+from pytest_autograd.engines.pytorch import norms, op_warnings, private, self_check, subclasses
 from pytest_autograd.engines.pytorch.mode import Mode, stands_aside
 from pytest_autograd.run.patches import Function, Patches, caller
 
@@ -78,7 +78,7 @@ class Training:
 
     def install_checkpoints(self, patches: Patches) -> None:
         patches.when_imported(
-            private.CHECKPOINTS, lambda: patches.wrap(probes.checkpoint_slot(), self._in_region)
+            private.CHECKPOINTS, lambda: patches.wrap(self_check.checkpoint_slot(), self._in_region)
         )
 
     @contextmanager

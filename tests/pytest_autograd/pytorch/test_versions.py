@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from autograd_diagnosis.source.edits import was_edited
 from autograd_diagnosis.trace.tables import Reference
 from pytest_autograd import watch
-from pytest_autograd.engines.pytorch import private, probes
+from pytest_autograd.engines.pytorch import private, self_check
 from pytest_autograd.run import debuggers
 
 
@@ -42,21 +42,21 @@ def test_no_feature_is_off():
         torch.compile(torch.sin, backend="eager")(torch.ones(1))
     for module in private.NAMES_IN_CODE:
         importlib.import_module(module)
-    assert probes.what_is_off() == []
+    assert self_check.what_is_off() == []
 
 
 def test_a_name_that_pytorchs_code_no_longer_uses_is_reported(monkeypatch):
     monkeypatch.setattr(private, "LOST", {})
     monkeypatch.setitem(private.NAMES_IN_CODE, "torch.nn", ("Linear", "weight gain", "gains"))
-    (sentence,) = probes.what_is_off()
+    (sentence,) = self_check.what_is_off()
     assert sentence.endswith("lacks or bypasses gain in torch.nn. This is off: gains")
 
 
 def test_a_name_that_exists_but_is_bypassed_is_reported(monkeypatch):
     monkeypatch.setattr(private, "LOST", {})
     monkeypatch.setattr(torch.nn.Module, "__call__", torch.nn.Module._call_impl)
-    probes.at_start.__wrapped__()
-    (sentence,) = probes.what_is_off()
+    self_check.at_start.__wrapped__()
+    (sentence,) = self_check.what_is_off()
     assert "torch.nn.Module._call_impl. This is off: seeing the calls of modules" in sentence
 
 
@@ -66,7 +66,7 @@ def test_the_probes_do_not_show_in_the_program(monkeypatch):
     monkeypatch.setattr(torch.autograd, "grad", lambda *args: calls.append(args))
     hook = torch.nn.modules.module.register_module_forward_pre_hook(lambda *x: calls.append(x))
     with hook, torch.inference_mode(), torch.device("meta"):
-        probes.at_start.__wrapped__()
+        self_check.at_start.__wrapped__()
     assert not calls and not private.LOST
     assert torch.equal(torch.get_rng_state(), state)
 
