@@ -3,11 +3,9 @@
 All of it is built from the tests' reports, so a run under xdist gives the same.
 """
 
-import functools
 import sys
 from collections.abc import Generator, Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,16 +16,14 @@ from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import description, text
-from autograd_diagnosis.output.files import cannot_write
 from autograd_diagnosis.output.github import annotations
 from autograd_diagnosis.output.report import Report, decode_finding
 from autograd_diagnosis.output.summary import cause_line, closing_line, replay_words, unwatched_in
 from pytest_autograd.plugin.failures import SECTION
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.plugin.recordings import SuiteRecordings
-from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
+from pytest_autograd.run.output_files import OutputFiles
 from pytest_autograd.run.ranks import rank_and_world_size
-from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.store import Store
 
 
@@ -39,7 +35,7 @@ class Results:
         self._options = options
         self._root = config.rootpath
         self._store = Store(self._root)
-        self._rank, self._world_size = rank_and_world_size()
+        self._rank, _ = rank_and_world_size()
         self._findings: dict[str, list[Finding]] = {}
         self._failures: list[tuple[pytest.TestReport, list[Finding]]] = []
         self._disproving: set[str] = set()  # These tests have run far enough to clear their entry.
@@ -47,11 +43,10 @@ class Results:
         self._replayed: set[str] = set()
         self._writes: dict[str, list[list[Any]]] = {}
         self._remarks: dict[str, None] = {}
-        self._written: set[Path] = set()
         self._histories: dict[str, list[History]] = {}
         self._recordings = SuiteRecordings(options.record, options.compare)
-        if options.html is not None:
-            discard_page(options.html, self._root)
+        self._files = OutputFiles(self._root, options.report, options.sarif, options.html)
+        self._files.discard_page()
 
     @property
     def findings(self) -> list[Finding]:
@@ -95,23 +90,11 @@ class Results:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._store.tidy()
         histories = [each for test in sorted(self._histories) for each in self._histories[test]]
-        for file, write in (
-            (self._options.report, self._write_report),
-            (self._options.sarif, save_sarif),
-            (self._options.html, functools.partial(write_page, histories=histories)),
-            (self._options.record, lambda file, *_: self._recordings.write(file)),
-        ):
-            if file is None:
-                continue
-            try:
-                write(file, Report(self.findings, self.runs), self._root)
-                self._written.add(file)
-            except OSError as error:
-                self._remarks[cannot_write(file, error)] = None
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
-
-    def _write_report(self, file: Path, report: Report, root: Path) -> None:
-        save_report(file, report, root, self._rank, self._world_size)
+        self._files.write_all(Report(self.findings, self.runs), histories, is_last=True)
+        self._files.write(self._options.record, self._recordings.write)
+        self._remarks.update(dict.fromkeys(self._files.errors.values()))
+        if self._files.errors:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
@@ -139,8 +122,8 @@ class Results:
                 terminal.write_line(cause_line(group, self._root), **{colour: True})
             for line in annotations(self.findings, self._root):
                 terminal.write_line(line)
-        if self._options.html in self._written:
-            terminal.write_line(f"autograd: the page is {self._options.html}")
+        if self._files.page is not None:
+            terminal.write_line(f"autograd: the page is {self._files.page}")
         for line in self._recordings.summary():
             terminal.write_line(f"autograd: {text.printable(line)}")
         for remark in [*self._remarks, *unwatched_in(self._runs.values()), *self._store.problems]:

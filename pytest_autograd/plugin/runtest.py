@@ -11,33 +11,24 @@ import pytest
 from _pytest.fixtures import FixtureDef  # pytest exports it only from 8.1
 
 from autograd_diagnosis.debugger.frames import raised_in_forward_stack
-from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.history import encode_history
 from autograd_diagnosis.model.errors import wrapped_errors
-from autograd_diagnosis.model.finding import Finding
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
 from autograd_diagnosis.source.sites import RUNNER_FILES
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.source.user_code import UserCode
-from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector, Settings
-from autograd_diagnosis.trace.random_state import RandomStreams
 from pytest_autograd.plugin import failures, replay
-from pytest_autograd.plugin.first_run import FirstRun
+from pytest_autograd.plugin.item_runner import ItemRunner
 from pytest_autograd.plugin.marker import Marking, read_marker
 from pytest_autograd.plugin.options import Options
 from pytest_autograd.plugin.recordings import encode_first_steps
 from pytest_autograd.plugin.stops import Stops
 from pytest_autograd.plugin.write_log import WriteLog
-from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
-from pytest_autograd.rerun.probe import probe_checks
-from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.project_settings import ProjectSettings, project_settings
 from pytest_autograd.run.recordings import recording_settings
-from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
-from pytest_autograd.standalone.child import run_child
 
 __tracebackhide__ = True
 
@@ -50,51 +41,6 @@ class AutogradWarning(pytest.PytestWarning):
     __module__ = "pytest_autograd"
 
 
-class ItemRunner(Runner):
-    """Detection for one run of one test."""
-
-    subject = "test"
-
-    def __init__(
-        self, item: pytest.Item, spans: Spans, settings: Settings, stops: Stops, is_first_run: bool
-    ) -> None:
-        super().__init__(item.ihook, spans, settings, run_child)
-        self.is_first_run = is_first_run  # Of a replay.
-        self.item = item
-        self.first_steps.test = item.nodeid
-        self.write_log: WriteLog | None = None
-        self.streams = RandomStreams()
-        self.random_state = self.streams.read() if is_first_run else None  # For the replay.
-        self.is_calling = False  # A report that is made now is a subtest's.
-        self.is_excused = False  # The test is skipped, or is expected to fail.
-        self.reported: list[Diagnosis] = []  # These are on a report already.
-        self.failure: Diagnosis | None = None  # The first that fails the newest report.
-        self.teardown_error: BaseException | None = None  # It is from before a replay.
-        self._stops = stops
-
-    def checks(self) -> Checks:
-        logs = [self.write_log.check()] if self.write_log else []
-        probes = probe_checks(self.collector.settings)
-        return [*super().checks(), *COMPILED_CODE_CHECKS, *probes, *logs]
-
-    def policy_for(self, adapter: Adapter) -> RunPolicy:
-        if self.is_first_run:
-            return FirstRun(adapter, self.collector, self.checks())
-        return super().policy_for(adapter)
-
-    def attached(self, adapter: Adapter) -> None:
-        if self.random_state is not None:
-            self.streams.add_engine(adapter.state.extras)
-            self.random_state = self.streams.read() | self.random_state
-
-    def revise(self, finding: Finding) -> Finding:
-        return super().revise(replace(finding, test=self.item.nodeid))
-
-    def found(self, diagnosis: Diagnosis) -> None:
-        if not self.is_first_run and self.collector.settings.fails(diagnosis.finding):
-            self._stops.stop(self.item, self, diagnosis)
-
-
 def end_stacks_at_pytest() -> None:
     runners = pytest.Function.runtest, FixtureDef.execute, pytest.CallInfo.from_call
     RUNNER_FILES.update(runner.__code__.co_filename for runner in runners)
@@ -102,15 +48,12 @@ def end_stacks_at_pytest() -> None:
 
 def _with_options(config: pytest.Config, options: Options) -> ProjectSettings:
     """Return `[tool.autograd]`, with what the command line and the ini keys add to it."""
-    try:
-        project = project_settings(config.rootpath)
-        return ProjectSettings(
-            project.strict if options.strict is None else options.strict,
-            project.allowed.union(*map(Kind.parse_all, options.allow)),
-            (*project.user_code, *options.user_code),
-        )
-    except ValueError as error:
-        raise pytest.UsageError(text.printable(str(error))) from None
+    project = project_settings(config.rootpath)
+    return ProjectSettings(
+        project.strict if options.strict is None else options.strict,
+        project.allowed.union(*map(Kind.parse_all, options.allow)),
+        (*project.user_code, *options.user_code),
+    )
 
 
 class RunTests:
@@ -119,7 +62,11 @@ class RunTests:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config = config
         self._options = options
-        self._project = _with_options(config, options)
+        try:
+            self._project = _with_options(config, options)
+            self._recording = recording_settings(options.record, options.compare, of_tests=True)
+        except ValueError as error:
+            raise pytest.UsageError(text.printable(str(error))) from None
         self._spans = Spans(config.rootpath, UserCode(self._project.user_code))
         self._stops = Stops(config, options, self._spans)
         self._store = Store(config.rootpath)
@@ -127,10 +74,6 @@ class RunTests:
         self._is_replaying = False
         self._timeout: Any = None
         self._warned: set[str] = set()
-        try:
-            self._recording = recording_settings(options.record, options.compare, of_tests=True)
-        except ValueError as error:
-            raise pytest.UsageError(text.printable(str(error))) from None
         end_stacks_at_pytest()
 
     @pytest.hookimpl(trylast=True)
@@ -315,22 +258,19 @@ class RunTests:
         report: pytest.TestReport,
     ) -> ItemRunner:
         assert first.random_state is not None
-        light = first.collector
         instance = replay.instance_to_keep(item)
         teardown_error = replay.tear_down_fixtures(item)
         afterwards = first.streams.read()
         first.stop()
-        self._warn(item, light)
+        self._warn(item, first.collector)
         if self._timeout is not None:  # Each run gets the whole of its time.
             self._config.hook.pytest_timeout_cancel_timer(item=item)
             self._config.hook.pytest_timeout_set_timer(item=item, settings=self._timeout)
 
         first.streams.restore(first.random_state)
-        second = self._start(
-            item, Marking(True, frozenset(light.settings.allowed)), is_first_run=False
-        )
+        marking = Marking(True, frozenset(first.collector.settings.allowed))
+        second = self._start(item, marking, is_first_run=False)
         second.teardown_error = teardown_error
-        full = second.collector
         self._is_replaying = True
         try:
             second_error = replay.run_again(item, instance)
@@ -339,15 +279,16 @@ class RunTests:
         second.conclude(second_error)
         first.streams.restore(afterwards)
 
-        if replay.first_findings_stand(light, full):
-            full.drop_findings()
-            for diagnosis in light.diagnoses:
+        if replay.first_findings_stand(first.collector, second.collector):
+            second.collector.drop_findings()
+            for diagnosis in first.collector.diagnoses:
                 notes = (*diagnosis.finding.notes, DID_NOT_COME_BACK)
-                full.report(replace(diagnosis, finding=replace(diagnosis.finding, notes=notes)))
-        elif not full.findings and error is not None:
+                finding = replace(diagnosis.finding, notes=notes)
+                second.collector.report(replace(diagnosis, finding=finding))
+        elif not second.collector.findings and error is not None:
             lines = [DID_NOT_COME_BACK] if type(second_error) is not type(error) else []
             for each in wrapped_errors(error):
-                if site := light.failed_nodes.get(id(each)):
+                if site := first.collector.failed_nodes.get(id(each)):
                     stack = self._spans.stack(site)
                     lines.append(text.render_stack("the failing node", stack, self._spans.root))
             if lines:

@@ -19,7 +19,6 @@ from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
 from autograd_diagnosis.output import description, text
 from autograd_diagnosis.output.cache import Command
-from autograd_diagnosis.output.files import cannot_write, is_stream
 from autograd_diagnosis.output.report import Report
 from autograd_diagnosis.output.summary import closing_line, withdrawal
 from autograd_diagnosis.source.spans import Spans
@@ -32,11 +31,10 @@ from pytest_autograd.rerun.rewind.resume import Resumer
 from pytest_autograd.rerun.rewind.rewinder import Rewinder
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import RunChild
-from pytest_autograd.run.page_file import discard_page, save_sarif, write_page
+from pytest_autograd.run.output_files import OutputFiles
 from pytest_autograd.run.policies import Checks, RunPolicy
 from pytest_autograd.run.ranks import rank_and_world_size
 from pytest_autograd.run.recordings import steps_in_words
-from pytest_autograd.run.report_file import save_report
 from pytest_autograd.run.runner import Runner
 from pytest_autograd.run.store import Store
 from pytest_autograd.standalone.terminal import say, show
@@ -49,8 +47,8 @@ _REST_PER_SAVE = 20  # Between saves, the program runs this many times as long a
 class StandaloneRunner(Runner):
     """Stores and shows each finding as it comes, and may then end the program."""
 
-    # A save writes all findings. Past this many, saves take turns with the program, or the time
-    # to store them one by one would be quadratic.
+    # Up to this many findings, each is saved at once. Later saves are spaced out in time: a save
+    # writes all findings, so one for each would take quadratic time.
     saved_at_once: float = 20
 
     def __init__(
@@ -74,11 +72,8 @@ class StandaloneRunner(Runner):
         # If this is set, it is called in the program's own thread for a finding that fails it.
         self.interrupt: Callable[[Finding], None] | None = None
         self.children.speak, self.children.report = True, report
-        self.write_errors: dict[Path, str] = {}  # for the files whose last write has failed
+        self.files = OutputFiles(self.root, report, sarif, html)
         self._owner = owner
-        self._report = report
-        self._html = html
-        self._sarif = sarif
         self._rank, self._world_size = rank_and_world_size()
         self._store = Store(self.root)
         self._pid, self._thread = os.getpid(), threading.get_ident()
@@ -105,12 +100,9 @@ class StandaloneRunner(Runner):
         return os.getpid() == self._pid
 
     def start(self) -> None:
-        if self._report is not None:  # Or a run that is killed would leave the last one's.
-            self._write(self._report, self._write_report)
-        if self._sarif is not None:
-            self._write(self._sarif, self._write_sarif)
-        if self._html is not None:
-            discard_page(self._html, self.root)
+        if self.files.are_wanted:  # Or a run that is killed would leave the last run's files.
+            self.files.write_reports(Report(self.findings, self.runs), is_last=False)
+            self.files.discard_page()
         super().start()
         self._patches.enter_context(self.watch_threads())
 
@@ -143,8 +135,8 @@ class StandaloneRunner(Runner):
         if first_steps.same_steps:
             say(f"autograd: the same as the recording in {steps_in_words(first_steps.same_steps)}")
         if name is not None and (run := first_steps.run) is not None:
-            self._write(Path(name), lambda file: write_recording(file, [run]))
-            if Path(name) not in self.write_errors:
+            self.files.write(Path(name), lambda file: write_recording(file, [run]))
+            if Path(name) not in self.files.errors:
                 steps = steps_in_words(len(run.steps))
                 say(text.printable(f"autograd: recorded {steps} in {name}"))
 
@@ -154,7 +146,7 @@ class StandaloneRunner(Runner):
             self.interrupt(finding)
 
     def settle(self, error: BaseException | None, is_cut_short: bool = False) -> None:
-        """Show what the end of the program makes real. `error` is what has ended it, if any."""
+        """Report the findings that were deferred. `error` has ended the program, if given."""
         self.interrupt = None
         if not self.is_in_own_process:
             return
@@ -187,19 +179,17 @@ class StandaloneRunner(Runner):
         if collector.settings.compare and not (self.first_steps.is_taken or self._rank):
             say("autograd: nothing was compared, as no step was finished")
         messages = [*dict.fromkeys(collector.warnings), *collector.remarks, *collector.unwatched]
-        for message in [*messages, *self._store.problems, *self.write_errors.values()]:
+        for message in [*messages, *self._store.problems, *self.files.errors.values()]:
             say(f"autograd: {message}")
-        if self._html is not None and self._html not in self.write_errors and not self._rank:
-            say(f"autograd: the page is {self._html}")
+        if self.files.page is not None and not self._rank:
+            say(f"autograd: the page is {self.files.page}")
         rank = "" if self._rank is None else f"rank {self._rank}: "
         line = closing_line(self.findings, self.runs, 1 + len(self.children.summaries))
         say(f"autograd: {rank}{line}")
 
     def revise(self, finding: Finding) -> Finding:
         notes = list(finding.notes)
-        if (
-            self.collector.settings.from_backward > 1
-        ):  # The steps before the trace were not counted.
+        if self.collector.settings.from_backward > 1:  # The earlier steps were not counted.
             finding = replace(finding, step=0)
         # A warning's evidence spans many steps, and a child has told of its own findings.
         is_told = any(note.startswith("it arose") for note in notes)
@@ -228,7 +218,7 @@ class StandaloneRunner(Runner):
         if self.collector.settings.fails(finding):
             if self.collector.settings.keep_locals:
                 self.stop_in_debugger(diagnosis, _stop_in_pdb)
-            if not self.collector.settings.rewind:  # It ends only a run whose weights are spoilt.
+            if not self.collector.settings.rewind:  # A rewind ends the run by its own rules.
                 self._fatal = self._fatal or finding
 
     def show(self, finding: Finding) -> None:
@@ -254,7 +244,7 @@ class StandaloneRunner(Runner):
         self._handle_sigterm()
 
     def _handle_sigterm(self) -> None:
-        """Call this only once there is something to lose, so that a healthy run dies as ever."""
+        """Call this only once a finding could be lost, so that a healthy run has no handler."""
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -262,7 +252,10 @@ class StandaloneRunner(Runner):
 
     def save(self) -> None:
         began, self._has_unsaved = time.monotonic(), False
-        self._write_files()
+        self._store_findings()
+        if self.files.are_wanted:
+            found = Report(self.findings, self.runs)
+            self.files.write_all(found, self.histories, is_last=self._has_stopped)
         ended = time.monotonic()
         self._next_save = ended + _REST_PER_SAVE * (ended - began)
 
@@ -270,7 +263,7 @@ class StandaloneRunner(Runner):
         if self._has_unsaved and time.monotonic() >= self._next_save and self.is_in_own_process:
             self.save()
 
-    def _write_files(self) -> None:
+    def _store_findings(self) -> None:
         if self._owner is not None:
             owner = self._owner + (f" (rank {self._rank})" if self._rank else "")
             findings = self.findings
@@ -280,35 +273,11 @@ class StandaloneRunner(Runner):
                 self._store.replace(owner, findings, self.command)
             if not self._rank and (findings or self._has_reached_the_end):
                 self._store.drop_ranks(self._owner, self._world_size)
-        if self._report is not None:
-            self._write(self._report, self._write_report)
-        if self._sarif is not None:
-            self._write(self._sarif, self._write_sarif)
-        if self._html is not None:
-            self._write(self._html, self._write_page)
 
     def _store_description(self) -> None:
         summary = self.summary(self._owner, self._rank)
         if self._owner is not None and summary.passes and not self._rank:
             self._store.replace_description(self._owner, summary)
-
-    def _write(self, file: Path, write: Callable[[Path], None]) -> None:
-        if is_stream(file) and not self._has_stopped:  # What was sent there cannot be replaced.
-            return
-        try:
-            write(file)
-            self.write_errors.pop(file, None)
-        except OSError as error:
-            self.write_errors[file] = text.printable(cannot_write(file, error))
-
-    def _write_page(self, file: Path) -> None:
-        write_page(file, Report(self.findings, self.runs), self.root, self.histories)
-
-    def _write_sarif(self, file: Path) -> None:
-        save_sarif(file, Report(self.findings, self.runs), self.root)
-
-    def _write_report(self, file: Path) -> None:
-        save_report(file, Report(self.findings, self.runs), self.root, self._rank, self._world_size)
 
     def _on_sigterm(self, number: int, frame: object) -> None:
         # The program's own handler may call the one that it has replaced, and expects no end.

@@ -142,8 +142,8 @@ class watch:
             raise self._with_notes(AutogradError(untold[0]), untold)
         if untold and error is not None:
             self._with_notes(error, untold)
-        if runner.write_errors and error is None and runner.is_in_own_process:
-            raise OSError("; ".join(runner.write_errors.values()))
+        if runner.files.errors and error is None and runner.is_in_own_process:
+            raise OSError("; ".join(runner.files.errors.values()))
 
     def _raise(self, finding: Finding) -> None:
         self._raised.append(finding)
