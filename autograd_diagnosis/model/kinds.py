@@ -100,6 +100,7 @@ class Kind(StrEnum):
         return frozenset(map(cls.parse, names.split(",") if isinstance(names, str) else names))
 
 
+NAN_KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
 # These explain an error that the engine raises with or without detection.
 RAISED_BY_THE_ENGINE = {
     *(Kind.INPLACE_CONFLICT, Kind.BACKWARD_ERROR, Kind.FREED_GRAPH, Kind.BROKEN_GRAPH),

@@ -9,7 +9,7 @@ from autograd_diagnosis.history.description import Course, Section, TermRow
 from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.spans import locate
-from autograd_diagnosis.trace.engine import Tensor
+from autograd_diagnosis.trace.engine import Tensor, is_lazy
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
@@ -159,7 +159,7 @@ class Description(Recorder):
         for number, model in enumerate(models, 1):
             prefix = f"{type(model).__name__} {number}." if len(models) > 1 else ""
             for name, tensor in model.named_parameters():
-                if not type(tensor).__name__.startswith("Uninitialized"):
+                if not is_lazy(tensor):
                     yield prefix + name, tensor
         for weight, root in zip(record.weights, roots, strict=True):
             if root is weight.tensor:

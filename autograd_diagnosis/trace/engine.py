@@ -209,6 +209,11 @@ def is_inexact(tensor: Tensor) -> bool:
     return bool(tensor.is_floating_point()) or "complex" in str(tensor.dtype)
 
 
+def is_lazy(tensor: Tensor) -> bool:
+    """Say whether this is a lazy layer's weight that has no values yet."""
+    return type(tensor).__name__.startswith("Uninitialized")
+
+
 def is_all_zero(engine: Engine, tensor: Tensor) -> bool:
     """Values that cannot be read, as those of a sparse tensor, do not count as zeros."""
     return engine.storage(tensor) is not None and not bool(engine.copy(tensor).any())

@@ -64,14 +64,14 @@ def code_actions(marker: Marker) -> list[types.CodeAction]:
 def fixes(marker: Marker) -> list[Fix]:
     if marker.state is not MarkerState.FOUND:
         return []
-    # The fix for a conflict may rebind a name, so `_repair` first looks for its aliases.
+    # The fix for a conflict may rebind a name, so `_repair_conflict` first looks for its aliases.
     found = [
         _given_fix(each, marker.cause)
         for each in (marker, *marker.static_markers)
         if each.finding.fix and each.finding.kind is not Kind.INPLACE_CONFLICT
     ]
     repairs = {
-        Kind.INPLACE_CONFLICT: _repair,
+        Kind.INPLACE_CONFLICT: _repair_conflict,
         Kind.STALE_GRADIENT: _clear_once_a_step,
         Kind.LOST_GRADIENT: _clear_once_a_step,
     }
@@ -99,7 +99,7 @@ def _clear_once_a_step(syntax: Syntax, marker: Marker) -> Fix | None:
     return found and Fix(*found, preferred=True)
 
 
-def _repair(syntax: Syntax, marker: Marker) -> Fix | None:
+def _repair_conflict(syntax: Syntax, marker: Marker) -> Fix | None:
     cause = marker.cause
     path = syntax.enclosing(cause.start, cause.end)
     rewrite = out_of_place(syntax, cause.start, cause.end)

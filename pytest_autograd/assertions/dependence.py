@@ -13,7 +13,8 @@ from pytest_autograd.rerun.probe.explain import Explainer
 from pytest_autograd.rerun.probe.positions import find_leak
 from pytest_autograd.rerun.probe.samples import find_mixing
 from pytest_autograd.rerun.probe.search import Search
-from pytest_autograd.rerun.probe.subject import Subject, quietly
+from pytest_autograd.rerun.probe.subject import Subject
+from pytest_autograd.rerun.side import untraced
 
 __tracebackhide__ = True
 
@@ -71,7 +72,7 @@ def _probing(
     if adapter is None:
         raise TypeError("the inputs hold no tensor; pass them after the model, as it takes them")
     state = adapter.state
-    with quietly(state):
+    with untraced(state):
         site = state.sites.capture("forward", sys._getframe())
         subject = Subject(adapter, assertion.collector, model, args, kwargs)
         yield subject, Explainer(Check(assertion.context(adapter)), subject, site)

@@ -7,22 +7,20 @@ from typing import Any
 from autograd_diagnosis.checks import built_in_checks
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.fault_graph.check import FaultGraphs
-from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.kinds import NAN_KINDS
 from autograd_diagnosis.trace.checksum import checksums
 from autograd_diagnosis.trace.collector import Collector
-from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf
+from autograd_diagnosis.trace.engine import Tensor, is_lazy, is_tracked_leaf
 from autograd_diagnosis.trace.events import values_in
 from autograd_diagnosis.trace.state import TraceState
 from pytest_autograd.assertions.assertion import Assertion
 from pytest_autograd.assertions.unmoved import UnmovedWeights
 from pytest_autograd.assertions.weight_log import Weight, WeightLog
 from pytest_autograd.rerun.compiled import COMPILED_CODE_CHECKS
-from pytest_autograd.rerun.probe.subject import quietly
+from pytest_autograd.rerun.side import untraced
 from pytest_autograd.run.policies import Checks
 
 __tracebackhide__ = True
-
-_NON_FINITE = (Kind.NAN_FORWARD, Kind.NAN_GRADIENT)
 
 
 def assert_trains(model: Any, step: Callable[[], object], *, steps: int = 3) -> None:
@@ -44,7 +42,7 @@ def assert_trains(model: Any, step: Callable[[], object], *, steps: int = 3) -> 
     with assertion.traced(checks) as inner:
         context = adapter.trace.dispatch.context
         log, explainer = context.check(WeightLog), context.check(UnmovedWeights)
-        with quietly(state):
+        with untraced(state):
             site = state.sites.capture("step", sys._getframe())
             weights = [*_registered(model), *_unregistered(state, model)]
             log.watch(weights)
@@ -56,24 +54,22 @@ def assert_trains(model: Any, step: Callable[[], object], *, steps: int = 3) -> 
                 if explained := inner.explanations(error):
                     assertion.fail(explained[0])
                 raise
-            with quietly(state):  # A lazy layer has its values only now.
+            with untraced(state):  # A lazy layer has its values only now.
                 before |= _checksums(state, [each for each in weights if each not in before])
         adapter.conclude()
-        with quietly(state):
+        with untraced(state):
             if not all(state.are_finite([each.tensor for each in weights])):
-                diagnosis = next(
-                    (x for x in inner.diagnoses if x.finding.kind in _NON_FINITE), None
-                )
+                diagnosis = next((x for x in inner.diagnoses if x.finding.kind in NAN_KINDS), None)
             after = _checksums(state, weights)
             for weight in weights:
                 weight.has_moved = weight in after and after[weight] != before.get(weight)
             diagnosis = diagnosis or explainer.explain(model, weights, steps, site)
-    _hand_on(inner, assertion.collector, diagnosis)
+    _count_in_test(inner, assertion.collector, diagnosis)
     if diagnosis is not None:
         assertion.fail(diagnosis)
 
 
-def _hand_on(inner: Collector, outer: Collector, failure: Diagnosis | None) -> None:
+def _count_in_test(inner: Collector, outer: Collector, failure: Diagnosis | None) -> None:
     """The steps are a part of the test, so detection counts them and reports what they showed."""
     outer.backward_count += inner.backward_count
     outer.traced_passes += inner.traced_passes
@@ -108,8 +104,6 @@ def _unregistered(state: TraceState, model: Any) -> Iterator[Weight]:
 
 def _checksums(state: TraceState, weights: list[Weight]) -> dict[Weight, int]:
     tensors: dict[Weight, Tensor] = {
-        each: state.extras.local(each.tensor)
-        for each in weights
-        if not type(each.tensor).__name__.startswith("Uninitialized")
+        each: state.extras.local(each.tensor) for each in weights if not is_lazy(each.tensor)
     }
     return dict(zip(tensors, checksums(state, list(tensors.values())), strict=True))

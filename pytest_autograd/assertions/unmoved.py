@@ -25,6 +25,8 @@ _OR_FREEZE = "if it is not to learn, say so with `requires_grad_(False)`"
 
 @dataclass
 class _Cause:
+    """What keeps one weight from training."""
+
     kind: Kind
     obstacle: Obstacle
 
@@ -87,7 +89,7 @@ class UnmovedWeights(Check):
         if not weight.has_signal:
             return _Cause(Kind.NO_GRADIENT, _zeros(weight, weight.backward))
         if weight.stepper is None and (self._log.steppers or weight.hidden_in):
-            return _Cause(Kind.UNTRAINED_PARAMETER, self._not_held(weight, site))
+            return _Cause(Kind.UNTRAINED_PARAMETER, self._not_in_optimizer(weight, site))
         is_applied = weight.stepper is None or not weight.stepper.has_stepped or weight.applied_norm
         if not is_applied and weight.cleared_at is not None:
             message = "the gradients are cleared before the step"
@@ -148,7 +150,7 @@ class UnmovedWeights(Check):
         help = f"use it in the forward pass, or remove it; {_OR_FREEZE}"
         return Obstacle(site, message, "it is made here", help, location)
 
-    def _not_held(self, weight: Weight, site: Site) -> Obstacle:
+    def _not_in_optimizer(self, weight: Weight, site: Site) -> Obstacle:
         if weight.hidden_in is not None:
             location = attribute_definition(*weight.hidden_in, self.spans.is_user_code)
             message = f"`{weight.name}` is not among `parameters()`"

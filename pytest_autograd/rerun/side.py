@@ -13,12 +13,20 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector, Listener
 from autograd_diagnosis.trace.engine import Tensor
-from autograd_diagnosis.trace.events import Assignment, Backward, Call, Clearing, OptimizerEvent
+from autograd_diagnosis.trace.events import (
+    Assignment,
+    Backward,
+    Call,
+    Clearing,
+    OptimizerEvent,
+    values_in,
+)
 from autograd_diagnosis.trace.graph import nodes_behind
 from autograd_diagnosis.trace.handler import Context, EventHandler, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.sites import SiteRecorder
+from autograd_diagnosis.trace.state import TraceState
 from pytest_autograd.rerun.python_state import PythonState
 from pytest_autograd.run.patches import Patches
 
@@ -100,6 +108,24 @@ def call_from(sites: SiteRecorder, site: Site, function: Callable[[], Any]) -> A
     with Patches() as patches:
         patches.set(sites, "capture", capture_there)
         return function()
+
+
+@contextmanager
+def untraced(state: TraceState) -> Iterator[None]:
+    """Hide the block's ops from the trace. Unlike in `Trace.guarded`, its errors are raised."""
+    was_muted = state.thread.is_muted
+    try:
+        state.thread.is_muted = True
+        with state.engine.unobserved():
+            yield
+    finally:
+        state.thread.is_muted = was_muted
+
+
+def returned_tensors(result: Any, tensor_type: type) -> list[Tensor]:
+    if type(result) is tensor_type:
+        return [result]
+    return [each for each in values_in(result) if isinstance(each, tensor_type)]
 
 
 class _Undo(Recorder):

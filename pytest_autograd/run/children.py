@@ -37,7 +37,7 @@ from autograd_diagnosis.trace.collector import Collector, Settings
 from pytest_autograd.run.patches import Function, Patches
 
 # These processes only serve the program, and tracing them would slow it for nothing.
-_SERVANTS = ("torch.utils.data", "multiprocessing.managers", "torch._inductor")
+_SERVICE_MODULES = ("torch.utils.data", "multiprocessing.managers", "torch._inductor")
 # These fork for a child that is followed, or for one that runs another program.
 _KNOWN_FORKS = ("multiprocessing.", "subprocess")
 _SECONDS_FOR_RANKS_TO_END = 30
@@ -51,7 +51,7 @@ class Ticket:
     root: Path
     settings: Settings
     number: str  # "2" for the second child, and "2-1" for that one's first
-    speaks: bool  # It prints its own findings, since a failing rank may get its parent killed.
+    prints_findings: bool  # It has to where a failing rank may get its parent killed.
     report: Path | None
 
     def save(self) -> Path:
@@ -97,12 +97,12 @@ class Children:
     """The child processes of one test, script or block."""
 
     def __init__(self, collector: Collector, run_child: RunChild) -> None:
-        self.speak = False
+        self.print_findings = False
         self.report: Path | None = None
         self.folder: Path | None = None  # A child passes its parent's on to its own children.
         self.number_prefix = ""  # In a child, its own number and a hyphen.
         self.summaries: list[RunSummary] = []  # One for each child that has run a backward pass.
-        self.spoken: list[Finding] = []  # The children have printed these themselves.
+        self.printed: list[Finding] = []  # The children have printed these themselves.
         self.histories: list[History] = []
         self.recorded: Recorded | None = None  # The first steps of the first child that has any.
         self._collector = collector
@@ -158,7 +158,7 @@ class Children:
             with contextlib.suppress(OSError, ReportError):
                 data = read_json(file)
                 findings = [decode_finding(each, root) for each in data["findings"]]
-                self.spoken += findings if self.speak else []
+                self.printed += findings if self.print_findings else []
                 for message, explained in data["errors"]:
                     if message and any(message in each for each in texts):
                         findings.append(decode_finding(explained, root))
@@ -179,7 +179,8 @@ class Children:
             self.folder = self._own_folder = Path(tempfile.mkdtemp(prefix="autograd-"))
         collector, number = self._collector, f"{self.number_prefix}{next(self._numbers)}"
         root = collector.spans.root
-        return Ticket(self.folder, root, collector.settings, number, self.speak, self.report)
+        settings, prints = collector.settings, self.print_findings
+        return Ticket(self.folder, root, settings, number, prints, self.report)
 
     def _note_killed(self) -> None:
         """A child saves what it has on SIGTERM, which is also how a pool ends its workers."""
@@ -200,7 +201,11 @@ class Children:
     def _starting(self, start: Function) -> Function:
         def wrapper(process: Any) -> Any:
             module = getattr(getattr(process, "_target", None), "__module__", None) or ""
-            if "run" in vars(process) or module.startswith(_SERVANTS) or os.getpid() != self._pid:
+            if (
+                "run" in vars(process)
+                or module.startswith(_SERVICE_MODULES)
+                or os.getpid() != self._pid
+            ):
                 return start(process)
             with contextlib.suppress(OSError):  # Without a folder, the child runs untraced.
                 process.run = _TracedRun(process, self._ticket(), self._run_child)

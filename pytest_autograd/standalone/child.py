@@ -53,8 +53,8 @@ class ChildRunner(StandaloneRunner):
         self._file = ticket.folder / f"{os.getpid()}-{os.urandom(4).hex()}.json"
         self._bytes_of_counts = 0
         self._errors: deque[tuple[str, Finding]] = deque(maxlen=MAX_ERRORS)
-        self.children.folder, self.children.speak = ticket.folder, ticket.speaks
-        self.children.report = ticket.report
+        self.children.folder, self.children.report = ticket.folder, ticket.report
+        self.children.print_findings = ticket.prints_findings
         self.children.number_prefix = f"{ticket.number}-"
 
     def revise(self, finding: Finding) -> Finding:
@@ -69,7 +69,7 @@ class ChildRunner(StandaloneRunner):
             raise SystemExit(1)
 
     def show(self, finding: Finding) -> None:
-        if self._ticket.speaks:
+        if self._ticket.prints_findings:
             super().show(finding)
         file, own = self._ticket.report, finding.identity
         if file is not None and not is_stream(file):  # The parent may be killed before it writes.
@@ -123,7 +123,7 @@ class ChildRunner(StandaloneRunner):
                 write_json(self._file, data)
 
     def say_closing_words(self) -> None:
-        """The parent speaks for the whole run."""
+        """The parent prints them for the whole run."""
 
 
 def run_child(run: Callable[[], None], ticket: Ticket, name: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.output import text
 from autograd_diagnosis.output.files import Format, output_file
-from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.rerun.rewind.settings import rewind_settings
 from pytest_autograd.run import debuggers
 from pytest_autograd.run.children import Ticket
 from pytest_autograd.run.recordings import recording_settings

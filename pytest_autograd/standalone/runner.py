@@ -71,7 +71,7 @@ class StandaloneRunner(Runner):
         self.command: Command | None = None
         # If this is set, it is called in the program's own thread for a finding that fails it.
         self.interrupt: Callable[[Finding], None] | None = None
-        self.children.speak, self.children.report = True, report
+        self.children.print_findings, self.children.report = True, report
         self.files = OutputFiles(self.root, report, sarif, html)
         self._owner = owner
         self._rank, self._world_size = rank_and_world_size()
@@ -96,7 +96,7 @@ class StandaloneRunner(Runner):
 
     @property
     def is_in_own_process(self) -> bool:
-        """A forked child inherits the runner, but must not speak or store for it."""
+        """A forked child inherits the runner, but must not print or store for it."""
         return os.getpid() == self._pid
 
     def start(self) -> None:
@@ -127,7 +127,7 @@ class StandaloneRunner(Runner):
         self._save_if_due()
 
     def recorded(self, recorded: Recorded) -> None:
-        """Write and speak at once, as the program may go on for hours."""
+        """Write and print at once, as the program may go on for hours."""
         first_steps, name = self.first_steps, self.collector.settings.record
         if first_steps.is_taken or not self.is_in_own_process:
             return
@@ -210,7 +210,7 @@ class StandaloneRunner(Runner):
                 self._has_unsaved = True
                 self._handle_sigterm()
                 self._save_if_due()
-            is_shown = any(each.identity == finding.identity for each in self.children.spoken)
+            is_shown = any(each.identity == finding.identity for each in self.children.printed)
             if not self.collector.settings.fails(finding):
                 is_shown |= diagnosis.is_shown_by_another_rank
             if not is_shown:

@@ -83,8 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> int | str | None:
         runner.stop()
     has_failed = any(map(runner.collector.settings.fails, runner.findings))
     # A rank's status is its launcher's business, and a forked child has no findings of its own.
-    speaks_for_the_run = runner.is_in_own_process and options.child is None
-    if not status and speaks_for_the_run and (has_failed or runner.files.errors):
+    decides_the_status = runner.is_in_own_process and options.child is None
+    if not status and decides_the_status and (has_failed or runner.files.errors):
         return FOUND if has_failed else CANNOT_RUN
     return status
 

@@ -16,9 +16,9 @@ from autograd_diagnosis.output import text
 from autograd_diagnosis.output.files import Format, output_file
 from autograd_diagnosis.source.paths import relative_path
 from autograd_diagnosis.trace.collector import Settings
-from pytest_autograd.rerun.rewind.start import rewind_settings
+from pytest_autograd.rerun.rewind.settings import rewind_settings
 from pytest_autograd.run.project_settings import project_settings
-from pytest_autograd.run.recordings import recording_settings
+from pytest_autograd.run.recordings import File, recording_settings
 from pytest_autograd.run.runner import running
 from pytest_autograd.standalone import terminal
 from pytest_autograd.standalone.child import run_child
@@ -63,17 +63,17 @@ class watch:
         allow: Iterable[str] | str = (),
         keep_going: bool = False,
         debug: bool = False,
-        report: str | os.PathLike[str] | None = None,
+        report: File = None,
         strict: bool | None = None,
         gradcheck: bool = False,
-        html: str | os.PathLike[str] | None = None,
+        html: File = None,
         rewind: bool = False,
-        snapshot: str | os.PathLike[str] | None = None,
-        resume: str | os.PathLike[str] | None = None,
+        snapshot: File = None,
+        resume: File = None,
         describe: bool = False,
         probe: bool = False,
-        record: str | os.PathLike[str] | None = None,
-        compare: str | os.PathLike[str] | None = None,
+        record: File = None,
+        compare: File = None,
         on_step: OnStep | None = None,
     ) -> None:
         if on_step is not None and not callable(on_step):

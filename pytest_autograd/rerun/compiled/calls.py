@@ -24,7 +24,7 @@ from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.random_state import RandomState, RandomStreams
 from autograd_diagnosis.trace.tables import NodeRecord, Reference, WeakTable
 from pytest_autograd.rerun.python_state import PythonState
-from pytest_autograd.rerun.side import call_from, on_the_side
+from pytest_autograd.rerun.side import call_from, on_the_side, returned_tensors
 from pytest_autograd.run.patches import Function
 
 __tracebackhide__ = True
@@ -63,7 +63,7 @@ class Rerun:
     """What a call gave when it ran eagerly."""
 
     results: list[Tensor] = field(default_factory=list)
-    copies: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # Of arguments, with those.
+    copies: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # (Copy, argument) pairs.
     problem: Problem | None = None  # It is set where the run has raised.
     cause_of_failure: Diagnosis | None = None
     changes_state: bool = False  # If so, the first call has left it another state to start from.
@@ -187,7 +187,8 @@ class NotedCalls(Recorder):
             try:
                 args, kwargs = self._arguments(noted, rerun, ends_graph=gradients is not None)
                 call = functools.partial(noted.run_eagerly, *args, **kwargs)
-                rerun.results = self._tensors_in(call_from(trace.sites, site, call))
+                result = call_from(trace.sites, site, call)
+                rerun.results = returned_tensors(result, self.engine.tensor_type)
                 if gradients:
                     outputs = [rerun.results[position] for position in gradients]
                     autograd = self.state.extras.api.autograd
@@ -239,9 +240,6 @@ class NotedCalls(Recorder):
             return copy
 
         return stand_in((noted.args, noted.kwargs))
-
-    def _tensors_in(self, result: Any) -> list[Tensor]:
-        return [each for each in values_in(result) if isinstance(each, self.engine.tensor_type)]
 
     def _reached_by(self, function: Function) -> list[Any]:
         """Return its outermost modules, its leaves and its optimizers. The search is made once."""

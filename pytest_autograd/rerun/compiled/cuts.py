@@ -75,7 +75,9 @@ class CutsInside(Recorder):
         """The calls from one line are taken to cut alike, so only one of them is run again."""
         key = noted.site.key
         if key not in self._marks:
-            self._marks[key] = [self._unmeant(marks, x) for marks, x in self._eager_marks(noted)]
+            self._marks[key] = [
+                self._without_intended(marks, x) for marks, x in self._eager_marks(noted)
+            ]
         found = self._marks[key]
         for position, result in enumerate(results):
             marks = found[position] if len(found) == len(results) else frozenset()
@@ -85,8 +87,8 @@ class CutsInside(Recorder):
             elif not result.requires_grad:
                 self._cuts.marked.put(result, marks)
 
-    def _unmeant(self, marks: Marks, result: Tensor) -> Marks:
-        """From outside, it cannot be seen that a detached value is only a target or a weight."""
+    def _without_intended(self, marks: Marks, result: Tensor) -> Marks:
+        """Drop the cuts of values that are only targets or factors. The eager run shows which."""
         if not result.requires_grad:
             return marks
         survey = Survey(self.engine, self._cuts)

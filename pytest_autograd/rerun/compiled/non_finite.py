@@ -8,7 +8,7 @@ from autograd_diagnosis.checks.errors.non_finite.forward import ForwardTaints
 from autograd_diagnosis.checks.errors.non_finite.sinks import MIN_SKIPPED_STEPS
 from autograd_diagnosis.checks.errors.non_finite.taint import Origin, Taints, likeliest_first
 from autograd_diagnosis.debugger.stop import Diagnosis
-from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.kinds import NAN_KINDS
 from autograd_diagnosis.recorders.backlog import Backlog
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor
@@ -18,7 +18,6 @@ from autograd_diagnosis.trace.handler import Context, Gate, Recorder
 from autograd_diagnosis.trace.ops import Op
 from pytest_autograd.rerun.compiled.calls import Gradients, NotedCall, NotedCalls, Rerun
 
-_KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
 _ONLY_COMPILED_HELP = (
     'look in it for code that depends on `is_compiling()`, and try `backend="aot_eager"`: if that '
     "is finite, the backend's kernels are at fault. Until then, leave this function uncompiled"
@@ -82,7 +81,7 @@ class NonFiniteInside(Recorder):
 
     def diagnosed(self, diagnosis: Diagnosis) -> None:
         site, finding = diagnosis.stack.site, diagnosis.finding
-        if not isinstance(site, CompiledSite) or finding.kind not in _KINDS:
+        if not isinstance(site, CompiledSite) or finding.kind not in NAN_KINDS:
             return
         if site.is_only_compiled_wrong:
             note = (

@@ -67,10 +67,10 @@ def change_positions(
     return Change(changed, {sequence: _altered(subject, tensor, where)}, is_of_positions=True)
 
 
-def telling_first(cuts: Iterable[int], length: int) -> list[int]:
+def coprime_first(cuts: Iterable[int], length: int) -> list[int]:
     """Put first the cuts that share no factor with the length.
 
-    From half of the positions on, a wrong reshape moves just half of the heads, which looks right.
+    With a common factor, a wrong reshape can move exactly some whole heads, which looks right.
     """
     return sorted(dict.fromkeys(cuts), key=lambda cut: math.gcd(cut, length) > 1)
 

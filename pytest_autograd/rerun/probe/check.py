@@ -56,7 +56,7 @@ class _Model:
     sizes: set[int] = field(default_factory=set)  # The numbers of rows that it was given.
     carries_state: bool = False  # From one stretch of time to the next.
     # A finding that holds only if the rows turn out to be samples, with what is known of them.
-    held: tuple[Diagnosis, Source] | None = None
+    deferred: tuple[Diagnosis, Source] | None = None
 
 
 @dataclass(eq=False)
@@ -79,7 +79,7 @@ class _NotedCall:
 
 
 class Probe(Check):
-    """Learns from the program's own pass what it means, and then tests that on the side."""
+    """Learns from the program's pass where samples and positions are, and tests on the side."""
 
     kinds = (Kind.MIXED_SAMPLES, Kind.FUTURE_LEAK)
 
@@ -89,7 +89,7 @@ class Probe(Check):
         self._added_mask = context.check(AddedMask)
         self._has_leak = False
         self._models: WeakTable[_Model] = WeakTable()
-        self._unsure: list[_Model] = []
+        self._with_deferred: list[_Model] = []
         self._noted: list[_NotedCall] = []
         self._running: _NotedCall | None = None
         self._probes = self._compared_losses = self._passes = 0
@@ -156,11 +156,11 @@ class Probe(Check):
                 self._probe(each)
             each.arguments, each.inputs, each.scored = ((), {}), [], {}  # Its nodes still hold it.
         self._report_added_mask()
-        self._settle([model for model in self._unsure if model.passes >= _PASSES_TO_BE_SURE])
+        self._settle([model for model in self._with_deferred if model.passes >= _PASSES_TO_BE_SURE])
 
     def program_ended(self) -> None:
         self._report_added_mask()
-        self._settle(list(self._unsure))
+        self._settle(list(self._with_deferred))
         if self._passes and not self._probes:
             subject = self.collector.listener.subject
             self.collector.unwatched[f"a {subject} that trains no module was not probed"] = None
@@ -221,7 +221,7 @@ class Probe(Check):
                     self.context.adapter, self.collector, module, *noted.arguments, noted.autocast
                 )
                 if probe(noted, subject):  # A fault that does both is one fault.
-                    noted.model.is_done = noted.model.held is None
+                    noted.model.is_done = noted.model.deferred is None
                     return
         except CannotProbeError as error:
             self.collector.unwatched[f"{name} was not probed: {error}"] = None
@@ -243,9 +243,9 @@ class Probe(Check):
                 return False
             dim, source = 1 - along, Source.DRAWN
         tensor = subject.inputs[main]
-        if model.held is not None or tensor.shape[dim] < 2:
-            return model.held is not None
-        if source < Source.DRAWN and intent.describe_a_graph(subject.inputs, main):
+        if model.deferred is not None or tensor.shape[dim] < 2:
+            return model.deferred is not None
+        if source < Source.DRAWN and intent.may_be_a_graph(subject.inputs, main):
             return False
         subject.batch_statistics = []
         search = self._search(subject)
@@ -261,17 +261,17 @@ class Probe(Check):
             return False
         if source is Source.UNKNOWN and not is_flat and intent.is_sequence_first(search, main):
             return False
-        model.held = Explainer(self, subject, noted.site).mixed_samples(found, dim), source
-        self._unsure.append(model)
+        model.deferred = Explainer(self, subject, noted.site).mixed_samples(found, dim), source
+        self._with_deferred.append(model)
         self.collector.listener.pending()
         return True
 
     def _settle(self, models: list[_Model]) -> None:
         """Rows whose number keeps changing, or that continue a state, are no samples."""
         for model in models:
-            self._unsure.remove(model)
-            assert model.held is not None
-            (diagnosis, source), model.held, model.is_done = model.held, None, True
+            self._with_deferred.remove(model)
+            assert model.deferred is not None
+            (diagnosis, source), model.deferred, model.is_done = model.deferred, None, True
             # An epoch's last slice may be shorter.
             varies = len(model.sizes) > 1 + (source is Source.SLICE)
             if source is Source.DRAWN or not (varies or model.carries_state):

@@ -13,7 +13,7 @@ import numpy as np
 
 from autograd_diagnosis.trace.engine import Array
 
-_MASKED = 1e4  # A larger value stands for "hidden", and says nothing of a tensor's usual size.
+_MASKED = 1e4  # A larger value is a mask's, and says nothing of a tensor's usual size.
 
 
 class Layout(Enum):

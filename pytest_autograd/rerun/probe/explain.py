@@ -61,7 +61,7 @@ class Explainer:
         self,
         kind: Kind,
         found: Dependence,
-        deed: str,
+        predicate: str,
         label: str,
         help_for: Callable[[OpRun, OpRun], str],
         notes: list[str],
@@ -69,7 +69,7 @@ class Explainer:
         cause, entry = found.cause, found.entry
         if cause is None or entry is None:
             notes.append("the op was not found, as its values could not be compared")
-            message, label = f"the model {deed}", "it is called here"
+            message, label = f"the model {predicate}", "it is called here"
             return self._check.diagnose(
                 kind, message, self._call_site, label, notes=notes, uncertain=True
             )
@@ -85,7 +85,7 @@ class Explainer:
         name = cause.op.spoken if cause.layer is None else type(cause.layer).__name__
         help = help_for(cause, entry)
         return self._check.diagnose(
-            kind, f"{name} {deed}", site, label, help=help, notes=notes, others=others
+            kind, f"{name} {predicate}", site, label, help=help, notes=notes, others=others
         )
 
     def _mask_spans(self, entry: OpRun) -> list[Span]:

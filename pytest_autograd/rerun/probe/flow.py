@@ -24,7 +24,8 @@ from pytest_autograd.rerun.probe.confinement import (
 MAX_KEPT_BYTES = 2**31  # The earlier run's results are kept on the host, up to this size.
 RESHAPES = ("view", "reshape", "view_as", "reshape_as")
 _LENGTHENS = ("cat", "concat", "concatenate", "pad", "conv1d")
-_FINER = 16  # A dependence that shows in the output must not be overlooked on the way there.
+# An op's tolerance is this many times finer than an output's, so that no op on the way is missed.
+_FINER = 16
 
 
 @dataclass(eq=False)

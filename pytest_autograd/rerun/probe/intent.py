@@ -46,10 +46,10 @@ def means_to_mix(found: Dependence, source: Source, is_flat: bool) -> bool:
         # A softmax over one score for each row chooses among the rows.
         if source < Source.DRAWN and is_softmax and math.prod(entry.operands[0].shape) == size:
             return True
-        # The rows may be the positions of one sequence, unless the op is no way to model one.
+        # The rows may be the positions of one sequence. Even then, these ops suggest a wrong `dim`.
         is_one_sequence = is_flat or _has_no_batch(entry.operands[0].shape)
-        is_slip = is_softmax or entry.op.reduces or entry.op.plain in (*RESHAPES, "normalize")
-        if source is Source.UNKNOWN and is_one_sequence and (entry.layer or not is_slip):
+        is_mistake = is_softmax or entry.op.reduces or entry.op.plain in (*RESHAPES, "normalize")
+        if source is Source.UNKNOWN and is_one_sequence and (entry.layer or not is_mistake):
             return True
     return False
 
@@ -59,7 +59,7 @@ def means_to_look_ahead(found: Dependence) -> bool:
     return _is_routing(found) or counts_tokens or _has_an_encoder(found)
 
 
-def describe_a_graph(inputs: list[Tensor], main: int) -> bool:
+def may_be_a_graph(inputs: list[Tensor], main: int) -> bool:
     """Say whether another input may hold the edges between the rows."""
     rows = len(inputs[main])
     return any(

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from autograd_diagnosis.trace.engine import Tensor
-from pytest_autograd.rerun.probe.changes import change_positions, resized, telling_first
+from pytest_autograd.rerun.probe.changes import change_positions, coprime_first, resized
 from pytest_autograd.rerun.probe.search import Dependence, Output, Search
 from pytest_autograd.rerun.probe.subject import CannotProbeError, OutputKey, Subject
 
@@ -114,4 +114,4 @@ def _cuts(length: int) -> list[int]:
     ends = [start + step for start in (length // 2, length - 3, 1) for step in range(3)]
     spread = range(1, length, max(length // (_MAX_CUTS - len(ends)), 1))
     cuts = [*ends, *(range(1, length) if length <= _MAX_CUTS else spread)]
-    return telling_first([x for x in dict.fromkeys(cuts) if 0 < x < length][:_MAX_CUTS], length)
+    return coprime_first([x for x in dict.fromkeys(cuts) if 0 < x < length][:_MAX_CUTS], length)

@@ -21,6 +21,8 @@ class Source(IntEnum):
 
 
 class Rows(NamedTuple):
+    """The dimension that holds a tensor's rows, and where they come from."""
+
     dim: int = 0
     source: Source = Source.UNKNOWN
 

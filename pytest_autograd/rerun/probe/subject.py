@@ -3,8 +3,8 @@
 import functools
 import inspect
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,12 @@ import numpy as np
 from autograd_diagnosis.trace.adapter import Adapter
 from autograd_diagnosis.trace.collector import Collector
 from autograd_diagnosis.trace.containers import rebuilt, tensors_of
-from autograd_diagnosis.trace.engine import Array, Tensor
+from autograd_diagnosis.trace.engine import Array, Tensor, is_lazy
 from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.handler import Context, Recorder
-from autograd_diagnosis.trace.state import TraceState
 from pytest_autograd.rerun.probe.flow import Flow
 from pytest_autograd.rerun.python_state import PythonState
-from pytest_autograd.rerun.side import on_the_side
+from pytest_autograd.rerun.side import on_the_side, untraced
 
 __tracebackhide__ = True
 
@@ -50,7 +49,7 @@ class Outcome:
 class Subject:
     """The model and its inputs. No run changes them, and each starts from one random state.
 
-    Use it inside `quietly`, so that the work on its tensors is not taken for the program's.
+    Use it inside `untraced`, so that the work on its tensors is not taken for the program's.
     """
 
     def __init__(
@@ -77,7 +76,7 @@ class Subject:
         self.batch_statistics: list[tuple[Tensor, Tensor]] | None = None
         # Half precision hides a small dependence in its rounding, so float32 is tried first.
         weights = {id(x): x for module in self.modules for x in module.parameters(recurse=False)}
-        if any(type(each).__name__.startswith("Uninitialized") for each in weights.values()):
+        if any(map(is_lazy, weights.values())):
             raise CannotProbeError("a lazy layer has no weights yet; call the model once first")
         self._is_widened = sum(x.numel() for x in weights.values()) <= _MAX_WIDENED_WEIGHTS
 
@@ -106,7 +105,7 @@ class Subject:
                 observer.begin(self, flow)
                 with nullcontext() if self._is_widened else self._autocast():
                     result = self.model(*args, **kwargs)
-            with quietly(self.state):
+            with untraced(self.state):
                 for number, tensor in enumerate(outputs_in(result, engine.tensor_type)):
                     observer.note_output(("output", number), tensor)
             return observer.outcome
@@ -194,18 +193,6 @@ class _Observer(Recorder):
         self._batch_norms += 1
         if mean.ndim == values.ndim and mean.shape[1] == values.shape[1]:
             result.data.copy_((values - mean) / spread)
-
-
-@contextmanager
-def quietly(state: TraceState) -> Iterator[None]:
-    """Hide the block's ops from the trace. Unlike in `Trace.guarded`, its errors are raised."""
-    was_muted = state.thread.is_muted
-    try:
-        state.thread.is_muted = True
-        with state.engine.unobserved():
-            yield
-    finally:
-        state.thread.is_muted = was_muted
 
 
 def outputs_in(result: Any, tensor_type: type) -> list[Tensor]:

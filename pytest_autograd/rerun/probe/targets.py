@@ -9,7 +9,7 @@ from autograd_diagnosis.recorders.shifted_targets import count_matches
 from autograd_diagnosis.trace.engine import Array, Tensor, is_inexact
 from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.state import TraceState
-from pytest_autograd.rerun.probe.changes import change_positions, telling_first
+from pytest_autograd.rerun.probe.changes import change_positions, coprime_first
 from pytest_autograd.rerun.probe.intent import means_to_look_ahead
 from pytest_autograd.rerun.probe.search import Dependence, Output, Search
 from pytest_autograd.rerun.probe.subject import OutputKey
@@ -50,7 +50,7 @@ def shifts_of(state: TraceState, inputs: list[Tensor], call: Call, targets: Tens
         layouts = [(1, values), (0, values)] if tensor.ndim > 1 else []
         for dim, batched in [*layouts, *([(None, values[None])] if is_flat else [])]:
             counts = space.read(count_matches(batched, expected, ignored, is_time_first=dim == 0))
-            # Sequences that are constant are shifted by any number.
+            # Targets that also equal the unshifted inputs are constant, and show nothing.
             if counts and counts[1] and counts[2] >= _MIN_TARGETS and not counts[3]:
                 shifts += [] if dim == 0 and is_flat else [Shift(position, dim)]
     return shifts
@@ -77,7 +77,7 @@ def leak_to_targets(
         # predicted, so that none of them ends a prefix.
         predicted = [int(t) + 1 for t in np.flatnonzero(scored[sample]) if t + 1 < shape[dim]]
         middle = len(predicted) // 2
-        cuts = telling_first(predicted[middle : middle + 3], shape[dim])[:2]
+        cuts = coprime_first(predicted[middle : middle + 3], shape[dim])[:2]
         cuts += [each for each in predicted[:1] if each not in cuts]
         changes = [change_positions(subject, position, dim, x, predicted, sample) for x in cuts]
         effects = search.effects

@@ -1,4 +1,7 @@
-"""Looks at the values of a run that is not traced, and knows which weights are spoilt."""
+"""Looks at the values of a run that is not traced, and knows which weights are spoilt.
+
+A weight is *spoilt* once a step has put a NaN or inf into it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +11,7 @@ from typing import Any
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.onset import explain_onset
 from autograd_diagnosis.model.finding import Finding
-from autograd_diagnosis.model.kinds import Kind, Severity
+from autograd_diagnosis.model.kinds import NAN_KINDS, Kind, Severity
 from autograd_diagnosis.output.report import decode_finding, encode_finding
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
@@ -20,7 +23,6 @@ from autograd_diagnosis.trace.ranks import Ranks
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 from pytest_autograd.rerun.rewind.notes import Pass
 
-_NAN_KINDS = Kind.NAN_FORWARD, Kind.NAN_GRADIENT
 _SECONDS_FOR_THE_MAKER = 10.0  # A rank that knows the origin gets this head start to report it.
 
 
@@ -48,7 +50,7 @@ class Harm(Check):
         self._last_pass: Site | None = None
 
     def diagnosed(self, diagnosis: Diagnosis) -> None:
-        if diagnosis.finding.kind in _NAN_KINDS:
+        if diagnosis.finding.kind in NAN_KINDS:
             self.explanation = self.explanation or diagnosis
 
     def backward_started(self, backward: Backward) -> None:
@@ -82,10 +84,10 @@ class Harm(Check):
                 self._were_finite.put(weight, True)
         self.collector.clues.spoilt_weight = self._name(self._find_spoilt())
 
-    def has_any(self) -> bool:
+    def has_spoilt_weights(self) -> bool:
         return any(self._is_spoilt(weight) for weight, _ in self._spoilt.pairs())
 
-    def has_any_of(self, parameters: Sequence[tuple[Tensor, LeafRecord]]) -> bool:
+    def has_spoilt_any_of(self, parameters: Sequence[tuple[Tensor, LeafRecord]]) -> bool:
         known = (weight for weight, _ in parameters if id(weight) in self._spoilt)
         return bool(self._spoilt) and any(map(self._is_spoilt, known))
 
@@ -176,7 +178,7 @@ class Harm(Check):
 
     def _own_error(self) -> Finding | None:
         errors = (each for each in self.collector.findings if each.severity is Severity.ERROR)
-        return next((each for each in errors if each.kind in _NAN_KINDS), None)
+        return next((each for each in errors if each.kind in NAN_KINDS), None)
 
     def _models(self) -> list[Any]:
         roots = {id(each): each for each in map(self.state.sites.modules.root, self._weights())}

@@ -31,7 +31,7 @@ class Models:
         """Those that are still alive, in the order of their first steps."""
         return [optimizer for optimizer, _ in self._optimizers.pairs()]
 
-    def meet(self, optimizer: Any) -> int:
+    def register(self, optimizer: Any) -> int:
         """Note an optimizer that steps, and return its position among all."""
         self._optimizers.put(optimizer, True)
         is_known = all(id(each) in self._seen for each in parameters_of(optimizer))

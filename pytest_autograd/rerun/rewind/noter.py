@@ -16,7 +16,6 @@ from autograd_diagnosis.trace.events import (
     CompiledSite,
     Fetch,
     tensors_in,
-    values_in,
 )
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
@@ -28,8 +27,9 @@ from autograd_diagnosis.trace.trace import Trace, written_arguments
 from pytest_autograd.rerun.rewind.module_state import Buffers, ModuleState
 from pytest_autograd.rerun.rewind.noted_streams import NotedStreams
 from pytest_autograd.rerun.rewind.notes import Note, Notes, Pass, Value, history_of
+from pytest_autograd.rerun.side import returned_tensors
 
-_MAX_COPIED_BYTES = 2**20  # A larger tensor that is written in place is no batch, but a store.
+_MAX_COPIED_BYTES = 2**20  # A larger tensor that is written in place is taken for a memory bank.
 _MAX_CALLS_WITHOUT_GRAPH = 8  # A teacher is called a few times in a step. More is an evaluation.
 _PASS_MODES: Modes = True, False, {}
 
@@ -96,12 +96,12 @@ class Noter(Recorder):
         is_loss = first is not None and not first.ndim and first.requires_grad
         if op.exits or op.name in ("grad", "__bool__"):
             if is_loss and op.exits and self.notes.value_of(first):
-                return functools.partial(self._finish_test, op.name, function, first, modes)
+                return functools.partial(self._finish_read, op.name, function, first, modes)
             return None
         if op.aliases and self.is_weight(first):
             return self._note_alias
         if op.tests_values and is_loss:  # The program is about to wait for the device itself.
-            return lambda _: self._finish_test(op.name, function, first, modes, first.item())
+            return lambda _: self._finish_read(op.name, function, first, modes, first.item())
         targets = self.targets_of(op, arguments)
         is_repeatable = not (op.is_collective or op.enters or kwargs.get("generator"))
         if not is_repeatable or not all(self._can_write(op, each) for each in targets):
@@ -239,7 +239,7 @@ class Noter(Recorder):
     def _finish(self, note: Note, targets: list[Tensor], result: Any) -> None:
         notes, batches = self.notes, self.state.batches
         notes.unfinished = None
-        outputs = outputs_in(result, self.engine.tensor_type)
+        outputs = returned_tensors(result, self.engine.tensor_type)
         for position, tensor in enumerate([*outputs, *targets]):
             if id(tensor) not in notes.kept:  # `to` may return the tensor that it was given.
                 notes.forget(tensor)
@@ -265,13 +265,7 @@ class Noter(Recorder):
     def _note_alias(self, tensor: Tensor) -> None:
         self._weight_aliases.put(tensor, True)
 
-    def _finish_test(self, op: str, function: Any, loss: Tensor, modes: Modes, read: Any) -> None:
+    def _finish_read(self, op: str, function: Any, loss: Tensor, modes: Modes, read: Any) -> None:
         if isinstance(read, float) and not math.isfinite(read):
-            self.notes.bad_tests.append(self._begin(op, function, ((loss,), {}), modes))
+            self.notes.bad_reads.append(self._begin(op, function, ((loss,), {}), modes))
             self.notes.unfinished = None
-
-
-def outputs_in(result: Any, tensor_type: type) -> list[Tensor]:
-    if type(result) is tensor_type:
-        return [result]
-    return [each for each in values_in(result) if isinstance(each, tensor_type)]

@@ -20,7 +20,7 @@ from pytest_autograd.rerun.rewind.module_state import ModuleState
 
 MAX_BYTES = 2**30  # Of all that is kept for one step.
 _MAX_PASSES = 256
-_MAX_BAD_TESTS = 8
+_MAX_BAD_READS = 8
 _RECENT_CALLS = 8
 NOTE_BYTES = 2**13  # What a note counts as by itself.
 
@@ -88,7 +88,7 @@ class Notes(threading.local):
         self.module_states.clear()
         self.calls: deque[Note] = deque(maxlen=calls)
         self.passes: list[Pass] = []
-        self.bad_tests: list[Note] = []  # The program has looked at a loss that was not finite.
+        self.bad_reads: list[Note] = []  # The program's own reads of a loss that was not finite.
         self.unfinished: Note | None = None  # It is running, or has raised.
         self.calls_without_graph = 0
         self.size = 0  # This may still count notes that are gone.
@@ -96,7 +96,7 @@ class Notes(threading.local):
     def is_full(self) -> bool:
         if self.size > MAX_BYTES:
             self.size = 2 * sum(note.size for note in self.alive())  # So that this is seldom done.
-        is_long = len(self.passes) > _MAX_PASSES or len(self.bad_tests) > _MAX_BAD_TESTS
+        is_long = len(self.passes) > _MAX_PASSES or len(self.bad_reads) > _MAX_BAD_READS
         return is_long or self.size > MAX_BYTES
 
     def value_of(self, tensor: Tensor) -> Value | None:
@@ -109,7 +109,7 @@ class Notes(threading.local):
 
     def alive(self) -> list[Note]:
         tables = *self.with_graph.pairs(), *self.without_graph.pairs()
-        roots = [*self.calls, *self.bad_tests, *(each.note for each in self.passes)]
+        roots = [*self.calls, *self.bad_reads, *(each.note for each in self.passes)]
         return history_of([*roots, self.unfinished, *(value.note for _, value in tables)])
 
 

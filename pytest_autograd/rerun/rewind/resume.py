@@ -51,8 +51,8 @@ class Resumer(Rewinder):
         super().step_ended(step)
         if self._is_over or self._trace.is_in_backward:
             return
-        position = self._models.meet(step.optimizer)
-        if self._harm.has_any() or (self._waiting is not None and is_bad):
+        position = self._models.register(step.optimizer)
+        if self._harm.has_spoilt_weights() or (self._waiting is not None and is_bad):
             self._finish("")
         elif self._waiting is None:
             self._begin_if_due(position)
@@ -69,7 +69,7 @@ class Resumer(Rewinder):
             self.collector.remarks["the program ended before it had run the snapshot's step"] = None
 
     def _stop_tracing(self) -> None:
-        if self._harm.has_any():
+        if self._harm.has_spoilt_weights():
             super()._stop_tracing()
 
     def _finish(self, remark: str) -> None:

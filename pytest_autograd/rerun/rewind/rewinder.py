@@ -68,7 +68,7 @@ class Rewinder(RunPolicy):
         self._traced_until = TRACED_STEPS  # A step's number.
         self._bad_passes = 0  # How many of the latest passes were not finite.
         self._passes_without_step = self._updates_by_hand = self._last_pass_at = 0
-        self._is_first_look = True  # A step with a closure is looked at after each call of it.
+        self._is_first_check = True  # A step with a closure is checked after each call of it.
         self._largest_norm = 0.0
         self._op_cost = OpCost()
 
@@ -89,7 +89,7 @@ class Rewinder(RunPolicy):
         if traits is None and self._op_cost.is_too_high and self.wants_outer_ops:
             self._want_ops(False)
         if noter.notes.is_full() or (traits and self._uses_gradients(traits, arguments)):
-            self._look(operands=tensors_in(args, self._state.engine.tensor_type))
+            self._check_notes(operands=tensors_in(args, self._state.engine.tensor_type))
             if self._is_tracing:
                 return None
         if traits is None:
@@ -118,11 +118,11 @@ class Rewinder(RunPolicy):
         """Compiled code other than a module's may update the weights."""
         thread = self._state.thread
         if self._noter.notes.passes and not (thread.is_in_module or thread.step_depth):
-            self._look()
+            self._check_notes()
 
     def before_clearing(self) -> None:
         if self._noter.notes.passes:
-            self._look()
+            self._check_notes()
 
     def backward_ended(self) -> None:
         collector, thread = self.collector, self._state.thread
@@ -130,9 +130,9 @@ class Rewinder(RunPolicy):
         if not self._is_tracing:
             self._want_ops(True)  # An update by hand has to be seen.
             if thread.is_in_outer_call and not thread.step_depth:
-                self._look()  # A step may follow within the same call.
+                self._check_notes()  # A step may follow within the same call.
             elif self._harm.was_updated_again():
-                self._end()
+                self._end_program()
             return
         was_bad, since, self._last_pass_at = self._bad_passes, self._last_pass_at, now()
         self._bad_passes = self._bad_passes + 1 if collector.saw_non_finite else 0
@@ -146,19 +146,23 @@ class Rewinder(RunPolicy):
             self._stop_tracing()
 
     def step_started(self, optimizer: Any) -> None:
-        self._is_first_look = True
+        self._is_first_check = True
 
     def step_due(self, step: OptimizerEvent) -> None:
         if self._trace.is_in_backward:
             self.collector.unwatched[STEPS_IN_BACKWARD] = None
             return
-        is_first, self._is_first_look = self._is_first_look, False
-        if is_first and not step.record.is_skipped and self._harm.has_any_of(step.parameters):
-            self._end()
+        is_first, self._is_first_check = self._is_first_check, False
+        if (
+            is_first
+            and not step.record.is_skipped
+            and self._harm.has_spoilt_any_of(step.parameters)
+        ):
+            self._end_program()
         if is_first:
-            self._look(step)
+            self._check_notes(step)
         elif not step.optimizer.param_groups[0].get("line_search_fn"):
-            self._look()  # A line search backs away from a trial point that overflows.
+            self._check_notes()  # A line search backs away from a trial point that overflows.
         else:
             self._clear()
 
@@ -173,7 +177,7 @@ class Rewinder(RunPolicy):
         if has_grown or (self._is_warming_up and self._largest_norm < norm < math.inf):
             self._largest_norm = norm
         if not self._is_tracing:
-            if self._bad_passes and not self._harm.has_any():
+            if self._bad_passes and not self._harm.has_spoilt_weights():
                 self._harm.settle()
             self._want_ops(not self._op_cost.is_too_high)
             if has_grown and not self._state.extras.is_capturing():
@@ -193,8 +197,8 @@ class Rewinder(RunPolicy):
     def program_ended(self, error: BaseException | None) -> None:
         collector, notes = self.collector, self._noter.notes
         lost = Problem.DEVICE, Problem.OUT_OF_MEMORY
-        if error is None or self._is_tracing or self._harm.has_any():
-            self._look()
+        if error is None or self._is_tracing or self._harm.has_spoilt_weights():
+            self._check_notes()
         elif self.adapter.classify(error).problem not in lost and notes.alive():
             self._trace_errors()
             self._bad_steps.run_failed_step_again(error)
@@ -205,25 +209,31 @@ class Rewinder(RunPolicy):
         if collector.traced_passes < collector.backward_count:
             collector.unwatched[UNTRACED] = None
 
-    def _look(self, step: OptimizerEvent | None = None, operands: Sequence[Tensor] = ()) -> None:
+    def _check_notes(
+        self, step: OptimizerEvent | None = None, operands: Sequence[Tensor] = ()
+    ) -> None:
         """Find out whether what was noted is finite, and run it again if it is not."""
         notes, harm = self._noter.notes, self._harm
         if self._is_tracing:
-            if step is not None and step.record.non_finite_parameters and not harm.has_any():
+            if (
+                step is not None
+                and step.record.non_finite_parameters
+                and not harm.has_spoilt_weights()
+            ):
                 self._bad_steps.traced_step_due(step)
             return
         bad = NonFiniteValues()
         self._trace.guarded(harm.find_non_finite, bad, notes.passes, step)
-        if not (bad.has_bad_loss or bad.leaves or notes.bad_tests):
+        if not (bad.has_bad_loss or bad.leaves or notes.bad_reads):
             self._bad_passes = 0 if notes.passes else self._bad_passes
-            if harm.explanation is not None and not harm.has_any():
+            if harm.explanation is not None and not harm.has_spoilt_weights():
                 harm.explanation = None
-        elif self._bad_passes and harm.has_any():
+        elif self._bad_passes and harm.has_spoilt_weights():
             self._bad_passes += len(notes.passes)  # These follow from what has been reported.
         elif harm.has_another_rank_just_spoilt_weights():
             self._bad_passes += len(notes.passes)
             if step is not None and not step.record.is_skipped:
-                self._end()
+                self._end_program()
         else:
             self._bad_passes += 1
             verdict = self._bad_steps.judge(step, bad)
@@ -267,7 +277,7 @@ class Rewinder(RunPolicy):
         self.adapter.set_level(self.collector, Level.STEPS)
         self.collector.announce()
 
-    def _end(self) -> None:
+    def _end_program(self) -> None:
         if self._harm.error is not None:
             self._host.end_program(self._harm.error)
 

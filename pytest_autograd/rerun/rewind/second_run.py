@@ -12,9 +12,9 @@ from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.handler import Recorder
 from autograd_diagnosis.trace.levels import Level
-from pytest_autograd.rerun.rewind.noter import Noter, outputs_in
+from pytest_autograd.rerun.rewind.noter import Noter
 from pytest_autograd.rerun.rewind.notes import Note, Value, history_of
-from pytest_autograd.rerun.side import call_from, on_the_side
+from pytest_autograd.rerun.side import call_from, on_the_side, returned_tensors
 
 __tracebackhide__ = True
 
@@ -51,7 +51,7 @@ class SecondRun(Recorder):
         if any(self._has_unnoted_loss(note) for note in self._passes):
             self._loose_ends = list(noter.notes.calls)
             self.reason_not_replayable = _OUTSIDE_MODULES
-        roots = noter.notes.bad_tests if error is None else noter.notes.alive()
+        roots = noter.notes.bad_reads if error is None else noter.notes.alive()
         self._notes = history_of([*roots, *self._passes, *self._loose_ends])
         self.compiled_calls = [site for note in self._notes for site in note.compiled.values()]
         self._wanted = {(x.note, x.position) for note in self._notes for x in note.operands}
@@ -62,8 +62,12 @@ class SecondRun(Recorder):
         if not passes or passes[-1].is_kept_back:  # This run would add to those gradients.
             return None
         with self.engine.unobserved():
-            talking = [x for x in self._notes if not x.op or x in self._passes or self._talks(x)]
-        return [self.reason_not_replayable, *(x.op or type(x.function).__name__ for x in talking)]
+            calls = [
+                x
+                for x in self._notes
+                if not x.op or x in self._passes or self._needs_other_ranks(x)
+            ]
+        return [self.reason_not_replayable, *(x.op or type(x.function).__name__ for x in calls)]
 
     def run(self, more_leaves: Sequence[Tensor] = ()) -> None:
         """The notes lack the leaves that only a pass inside another has reached."""
@@ -72,7 +76,9 @@ class SecondRun(Recorder):
         with self.engine.unobserved():
             gradients = {id(x): (x, x.grad) for x in leaves}
             is_sharded = any(map(self.state.extras.needs_other_ranks, leaves))
-            if not self._with_other_ranks and (is_sharded or any(map(self._talks, self._notes))):
+            if not self._with_other_ranks and (
+                is_sharded or any(map(self._needs_other_ranks, self._notes))
+            ):
                 self.reason_not_replayable, self.has_stopped = ALONE, True
                 return
         checks = [each for each in adapter.trace.dispatch.handlers if each.level is Level.OPS]
@@ -114,7 +120,7 @@ class SecondRun(Recorder):
                 if (note, position) in self._wanted:
                     self._outputs[note][position] = result
 
-    def _talks(self, note: Note) -> bool:
+    def _needs_other_ranks(self, note: Note) -> bool:
         values = note.function, *(each.tensor for each in note.operands)
         return any(map(self.state.extras.needs_other_ranks, values))
 
@@ -154,9 +160,8 @@ class SecondRun(Recorder):
             call = functools.partial(self.context.adapter.call, note.op, function, args, kwargs)
         self._outputs[note], self._running = {}, (note, self.engine.next_sequence_nr())
         with extras.in_modes(note.modes):
-            results = outputs_in(
-                call_from(self.state.sites, note.site, call), self.engine.tensor_type
-            )
+            result = call_from(self.state.sites, note.site, call)
+            results = returned_tensors(result, self.engine.tensor_type)
         self._outputs[note].update(enumerate([*results, *written]))
         if note.op == "grad":
             self.twins += zip(

@@ -73,7 +73,7 @@ class Snapshots(Recorder):
     def before_step(self, step: OptimizerEvent) -> None:
         if not self._models.optimizers:
             self._streams.find_generators(self.spans.is_user_code)
-        self._steps[-1].optimizer, self._scaler = self._models.meet(step.optimizer), step.scaler
+        self._steps[-1].optimizer, self._scaler = self._models.register(step.optimizer), step.scaler
 
     def after_step(self, step: OptimizerEvent) -> None:
         if self.state.extras.is_capturing():

@@ -1,13 +1,11 @@
 """Checks the settings of a rewind."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from autograd_diagnosis.output.files import Format, output_file
 from pytest_autograd.rerun.rewind.snapshot_file import check_resumable
-
-File = str | os.PathLike[str] | None
+from pytest_autograd.run.recordings import File
 
 
 def rewind_settings(rewind: bool, snapshot: File, resume: File) -> dict[str, Any]:
