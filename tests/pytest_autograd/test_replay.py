@@ -221,6 +221,7 @@ def test_an_alias_that_is_only_read_is_no_reason_to_run_again(project):
             assert loss.data > 0
             loss.backward()
             w.data -= 0.1 * w.grad.data
+            w.grad.data.zero_()
 
     def test_write_in_a_hook():
         y = torch.ones(3, requires_grad=True).exp()
