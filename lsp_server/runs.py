@@ -42,9 +42,8 @@ class StoredRuns:
     def __init__(self) -> None:
         self.newest_first: list[StoredRun] = []
         self._caches: list[Cache] = []
-        self._read: dict[
-            Path, tuple[Stamp, StoredRun | str]
-        ] = {}  # a string says why it is unreadable
+        # A string says why the file is unreadable.
+        self._read: dict[Path, tuple[Stamp, StoredRun | str]] = {}
 
     def refresh(self, roots: Iterable[Path]) -> tuple[bool, list[str]]:
         """Tell whether anything changed, and give a message for what has become unreadable."""

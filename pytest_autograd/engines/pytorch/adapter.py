@@ -20,7 +20,7 @@ from pytest_autograd.engines.pytorch.compiler import Compiler
 from pytest_autograd.engines.pytorch.engine import TorchEngine, TorchExtras
 from pytest_autograd.engines.pytorch.first_run import FirstRunWatch
 from pytest_autograd.engines.pytorch.loaders import Loaders
-from pytest_autograd.engines.pytorch.mode import Mode, is_out_of_sight, stands_aside
+from pytest_autograd.engines.pytorch.mode import Mode, stands_aside, stands_aside_for_ops
 from pytest_autograd.engines.pytorch.sharding import Sharding
 from pytest_autograd.engines.pytorch.training import Training
 from pytest_autograd.engines.pytorch.unpacking import unpacker
@@ -167,7 +167,7 @@ class TorchAdapter(Adapter):
 
     def _as_backward(self, original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_out_of_sight() or private.in_compiled_autograd():
+            if stands_aside_for_ops() or private.in_compiled_autograd():
                 return original(*args, **kwargs)
             op_warnings.put_first(op_warnings.FILTER)
             if self.trace.thread.is_muted or not self.is_active:

@@ -219,7 +219,7 @@ def _prepare_compiler() -> None:
     with lifted():
         private_compiler.fill_compiler_tables()
     private_compiler.never_compile(STAND_IN_CODE)
-    private_compiler.never_compile(_Outcome.__call__.__code__, nor_its_callees=False)
+    private_compiler.never_compile(_Outcome.__call__.__code__, skip_callees=False)
 
 
 def _is_ours(hook: Any) -> bool:

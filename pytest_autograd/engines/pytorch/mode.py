@@ -96,7 +96,7 @@ def stands_aside() -> bool:
     return is_compiling() or private.in_transform() or private.is_recording()
 
 
-def is_out_of_sight() -> bool:
+def stands_aside_for_ops() -> bool:
     """This is `stands_aside` for ops and backward passes, which are traced in `torch.func` too."""
     if is_compiling() or private.is_recording():
         return True
@@ -241,7 +241,7 @@ class Mode(TorchFunctionMode):
                 _push([self, *above])
 
     def left(self) -> "_Leave":
-        """Only where it is the sole mode: with another one on, being left changes nothing."""
+        """Leave the mode for a block, if it is the only one. Beside another, that gains nothing."""
         return _Leave(self, self._adapter)
 
 

@@ -21,9 +21,9 @@ def measure(
         if gradient is None:
             continue
         if _is_plain_float_on_cpu(gradient):
-            # A CPU makes nobody wait, and is quicker at a dot product than at a norm.
+            # Reading from the CPU costs no wait, and there a dot product is quicker than a norm.
             flat = gradient if gradient.ndim == 1 else gradient.reshape(-1)
-            norms[position] = _checked(math.sqrt(flat.dot(flat).item()), gradient)
+            norms[position] = _without_overflow(math.sqrt(flat.dot(flat).item()), gradient)
         elif (values := _values(gradient)) is not None:
             others[position] = values
     unread: dict[int, torch.Tensor] = {}
@@ -39,7 +39,7 @@ def measure(
         on_device = private.foreach_norm(list(others.values())) if others else ()
         read_numbers = iter(read([*on_device, *unread.values()]))
         for position, values in others.items():
-            norms[position] = _checked(next(read_numbers), values)
+            norms[position] = _without_overflow(next(read_numbers), values)
         for position in unread:
             numbers[position] = next(read_numbers)
     return norms, numbers
@@ -106,8 +106,8 @@ def read(numbers: Sequence[torch.Tensor]) -> list[float]:
     return torch.stack([x if x.device == device else x.to(device) for x in numbers]).tolist()
 
 
-def _checked(norm: float, values: torch.Tensor) -> float:
-    """Squares overflow long before the values do. Then they are taken of scaled values."""
+def _without_overflow(norm: float, values: torch.Tensor) -> float:
+    """Squares overflow long before the values do, so an infinite norm is taken again, scaled."""
     if norm != math.inf:
         return norm
     peak = values.abs().max().item()

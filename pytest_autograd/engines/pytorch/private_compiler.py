@@ -46,20 +46,18 @@ def frame_evaluation() -> Slot | None:
     return slot_at("eval_frame._maybe_set_eval_frame", COMPILED_CALLS, sys.modules[COMPILER])
 
 
-def never_compile(code: CodeType, nor_its_callees: bool = True) -> None:
-    """Keep the compiler from a function, where a graph is broken."""
+def never_compile(code: CodeType, skip_callees: bool = True) -> None:
+    """Have the compiler skip a function that it meets after a graph break."""
     names = ("set_code_exec_strategy", "FrameExecStrategy", "FrameAction")
     set_strategy, strategy, action = (
         find(f"eval_frame.{name}", COMPILED_CALLS, root=sys.modules[COMPILER]) for name in names
     )
     if None not in (set_strategy, strategy, action):
-        set_strategy(
-            code, strategy(action.SKIP, action.SKIP if nor_its_callees else action.DEFAULT)
-        )
+        set_strategy(code, strategy(action.SKIP, action.SKIP if skip_callees else action.DEFAULT))
 
 
 def is_compiled_call(frame: FrameType) -> bool:
-    """`torch.compiler.disable` asks `compile_decision` too."""
+    """Tell a compiled call from `torch.compiler.disable`, which also asks `compile_decision`."""
     return frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.")
 
 
@@ -107,7 +105,7 @@ def fill_compiler_tables() -> None:
 
 
 def needs_compiler(compiled_call: Any) -> bool:
-    """As export and `torch.cond` do. `compiled_call` is the frame that asks `compile_decision`."""
+    """Say whether a compiled call's frame cannot run eagerly, as for export and `torch.cond`."""
     caller = compiled_call.f_back.f_globals.get("__name__", "") if compiled_call.f_back else ""
     is_export = getattr(compiled_call.f_locals.get("self"), "export", False)
     return bool(is_export) or caller.startswith(("torch._higher_order_ops", "torch.nn.attention"))
