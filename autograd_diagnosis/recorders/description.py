@@ -33,17 +33,21 @@ class Description(Recorder):
         self._rows: dict[tuple[str, TermOrigin], TermRow] = {}
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
         self._last_step = 0
+        self._has_built_optimizer = False
 
     def backward_finished(self, backward: Backward) -> None:
         if backward.record is not None and not self.collector.has_optimizer:
             self._add_terms(self._section(""), [backward.record])
+
+    def parameters_held(self, event: OptimizerEvent) -> None:
+        self._has_built_optimizer = True
 
     def before_step(self, step: OptimizerEvent) -> None:
         record = step.record
         if record.number <= self._last_step:
             return  # The step is being run again.
         self._last_step = record.number
-        section = self._section(record.optimizer)
+        section = self._section_of(step)
         section.steps += 1
         section.traced_steps += record.is_traced
         section.passes.add(len(record.passes))
@@ -69,7 +73,7 @@ class Description(Recorder):
         section.modes[record.modes] += 1
 
     def step_skipped(self, step: OptimizerEvent) -> None:
-        self._section(step.record.optimizer).skipped_steps += 1
+        self._section_of(step).skipped_steps += 1
 
     def program_ended(self) -> None:
         if "" in self.collector.sections:
@@ -80,6 +84,12 @@ class Description(Recorder):
         self._rows.clear()
         self._trained.clear()
         self._last_step = 0
+
+    def _section_of(self, step: OptimizerEvent) -> Section:
+        if not self._has_built_optimizer:
+            # It was built before the watch began, so the first passes did have an optimizer.
+            self.collector.sections.pop("", None)
+        return self._section(step.record.optimizer)
 
     def _section(self, optimizer: str) -> Section:
         sections = self.collector.sections

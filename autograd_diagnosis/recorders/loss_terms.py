@@ -17,6 +17,7 @@ from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import positions
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, Call, NodeRun, OptimizerEvent
+from autograd_diagnosis.trace.gradient_log import MAX_PASSES
 from autograd_diagnosis.trace.graph import graph_behind, record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
@@ -82,6 +83,7 @@ class LossTerms(Recorder):
         self._origins: dict[Hashable, TermOrigin] = {}
         self._batches: WeakTable[int] = WeakTable()  # By their storages.
         self._passes_since_step = 0
+        self._read_early: deque[PassRecord] = deque(maxlen=MAX_PASSES)  # Before any step was seen.
         # Counting costs ops, so it waits until a step has several passes to compare.
         self.counts_exactly = self.collector.settings.describes
 
@@ -151,10 +153,14 @@ class LossTerms(Recorder):
         step = self.collector.step_count + 1
         note = functools.partial(self._note_numbers, backward.record, arrivals, step)
         self._steps.read_later(numbers, note)
-        if not self.collector.has_optimizer:  # No step will come to read them.
+        if not self.collector.has_optimizer:  # There may be no step to read them.
             self._steps.read_now()
+            self._read_early.append(backward.record)
 
     def before_step(self, step: OptimizerEvent) -> None:
+        while self._read_early:  # Their loss scale was not known then.
+            for term in self._read_early.pop().terms:
+                term.weight /= step.record.loss_scale or 1.0
         self.parts_of_step = list(self._new_parts)
         self._new_parts.clear()
         self._passes_since_step = 0

@@ -23,6 +23,7 @@ class _Waiting:
     time: int
     leaves: set[LeafRecord]
     uncleared: set[LeafRecord]  # Those of its leaves that are in an optimizer, until cleared.
+    outside: set[LeafRecord]  # The others, until cleared. Their optimizer may not be known yet.
     is_consumed: bool  # A hook has got its gradients, or they have a graph of their own.
 
 
@@ -54,6 +55,7 @@ class GradientLog(Recorder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._waiting: list[_Waiting] = []
+        self._unclaimed: list[_Waiting] = []  # These have reached no known optimizer's weights.
         self._discarded: list[_Waiting] = []
         self._inner_leaves: set[LeafRecord] = set()
         self._applied: WeakTable[_Applied] = WeakTable()  # By optimizer.
@@ -99,12 +101,20 @@ class GradientLog(Recorder):
         if not (self._step_began_at and self.state.thread.step_depth):
             is_consumed = backward.has_run_hooks or backward.builds_graph
             uncleared = {leaf for leaf in leaves if leaf.is_in_optimizer}
-            waiting = _Waiting(backward.record, backward.serial, leaves, uncleared, is_consumed)
-            self._waiting = [*self._waiting[-MAX_PASSES:], waiting] if uncleared else self._waiting
+            waiting = _Waiting(
+                backward.record, backward.serial, leaves, uncleared, leaves - uncleared, is_consumed
+            )
+            passes = self._waiting if uncleared else self._unclaimed
+            passes[:] = [*passes[-MAX_PASSES:], waiting]
+
+    def parameters_held(self, event: OptimizerEvent) -> None:
+        """The passes from before an optimizer was built were not meant for it."""
+        self._forget_outside({leaf for _, leaf in event.parameters})
 
     def gradients_cleared(self, clearing: Clearing) -> None:
         for _, applied in self._applied.pairs():
             applied.leaves.difference_update(clearing.leaves)
+        self._forget_outside(set(clearing.leaves))
         for each in list(self._waiting):
             each.uncleared.difference_update(clearing.leaves)
             if each.uncleared:
@@ -147,9 +157,20 @@ class GradientLog(Recorder):
         step.record.passes = [each.record for each in self._take_waiting(own)]
 
     def _take_waiting(self, leaves: set[LeafRecord]) -> list[_Waiting]:
-        taken = [each for each in self._waiting if not each.uncleared.isdisjoint(leaves)]
+        # An optimizer that was built before the watch began is first seen at its step.
+        taken = [
+            each
+            for each in (*self._unclaimed, *self._waiting)
+            if not (each.uncleared.isdisjoint(leaves) and each.outside.isdisjoint(leaves))
+        ]
         self._waiting = [each for each in self._waiting if each not in taken]
+        self._unclaimed = [each for each in self._unclaimed if each not in taken]
         return taken
+
+    def _forget_outside(self, leaves: set[LeafRecord]) -> None:
+        for each in (*self._unclaimed, *self._waiting):
+            each.outside -= leaves
+        self._unclaimed = [each for each in self._unclaimed if each.outside]
 
     def _note_op(self, call: Call) -> None:
         if self._waiting and (call.op.exits or call.name == "__bool__"):

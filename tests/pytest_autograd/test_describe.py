@@ -149,6 +149,34 @@ def test_each_optimizer_has_a_section(torch, described):
     assert "3 steps of Adam, 2 backward passes a step" in text
 
 
+@pytest.mark.parametrize("rewind", [False, True])
+def test_optimizers_that_were_built_before_the_block(torch, described, rewind):
+    maker, critic = torch.nn.Linear(3, 2), torch.nn.Linear(2, 1)
+    sgd, adam = torch.optim.SGD(critic.parameters(), 0.1), torch.optim.Adam(maker.parameters())
+    scaler = torch.amp.GradScaler("cpu", init_scale=256.0)
+
+    def train():
+        for _ in range(3):
+            critic(torch.ones(2)).sum().backward()  # These gradients are cleared.
+            critic.zero_grad()
+            for _ in range(2):
+                scaler.scale(critic(torch.randn(4, 2)).mean() / 2).backward()
+            scaler.step(sgd)
+            scaler.scale(-critic(maker(torch.randn(4, 3))).mean()).backward()
+            scaler.step(adam)
+            scaler.update()
+            adam.zero_grad()
+
+    terms, text = described(train, rewind=rewind, allow=["lost-gradient"])
+    assert [(each["optimizer"], each["weight"]) for each in terms.values()] == [
+        ("SGD", [0.5, 0.5]),
+        ("Adam", [-1, -1]),
+    ]
+    assert "3 steps of SGD, 2 backward passes a step" in text
+    assert "3 steps of Adam, 1 backward pass a step" in text
+    assert "without an optimizer" not in text
+
+
 def test_passes_without_an_optimizer(torch, described):
     x = torch.ones(3, requires_grad=True)
     terms, text = described(lambda: (3 * x.sum()).backward())
