@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any, TypeVar
 
-import numpy as np
-
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.dispatch import Dispatch
@@ -23,17 +21,17 @@ from autograd_diagnosis.trace.events import (
     Region,
     tensors_in,
 )
-from autograd_diagnosis.trace.ops import Op, Writes, op_named
+from autograd_diagnosis.trace.ops import Op, op_named
 from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.state import TraceState
 from autograd_diagnosis.trace.tables import NodeRecord, now
+from autograd_diagnosis.trace.writes import note_numpy_alias, writes_zeros, written_arguments
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
 
 _HERE = os.path.dirname(__file__)
-_MAX_ARRAYS = 8  # With more NumPy aliases than this, a storage counts as always writable.
 _RUNS_FIRST = 2**64 - 1  # The number of every leaf's node, and of one that is only there to raise.
 
 
@@ -165,9 +163,9 @@ class Trace:
 
     @property
     def wants_module_calls(self) -> bool:
-        """Each call of each module pays for these, so an adapter reports them only if asked."""
-        is_noted = self.policy.wants_outer_calls and not self.traces_ops
-        return is_noted or self._has_module_listeners()
+        """To report module calls slows every one of them, so an adapter does it only if asked."""
+        policy_wants_them = self.policy.wants_outer_calls and not self.traces_ops
+        return policy_wants_them or self._has_module_listeners()
 
     def _has_module_listeners(self) -> bool:
         listeners = self.dispatch.listeners
@@ -365,7 +363,7 @@ class Trace:
                 storage.last_write = call.site
                 storage.is_remote |= op.is_collective
                 leaf = leaf or storage.leaf
-                if storage.gradient_of is not None and _zeroes(call):
+                if storage.gradient_of is not None and writes_zeros(call):
                     zeroed.append(storage.gradient_of)
             if leaf is not None:
                 leaf.written_at = now()
@@ -382,68 +380,12 @@ class Trace:
             if (storage := state.storage(operands[0])) is not None:
                 storage.leaf = state.leaf(operands[0])
         elif op.shares_with_numpy:
-            self._note_alias(call)
+            note_numpy_alias(state, call)
         if call.results and (op.makes_leaf or call.kwargs.get("requires_grad")):
             leaf = state.leaf(call.results[0])
             if leaf.made is None:
                 leaf.made, leaf.made_at = call.site, now()
 
-    def _note_alias(self, call: Call) -> None:
-        """NumPy can now write a tensor's memory, and nobody will be told."""
-        if call.op.exits:
-            shared = call.operands
-        elif not call.operands:
-            shared = list(call.results)
-        else:
-            return
-        for tensor in shared:
-            memory = self.engine.storage(tensor)
-            storage = self.state.storage(tensor)
-            if storage is not None and self.engine.is_shared_with_numpy(memory):
-                array = call.result if call.op.exits else next(iter(call.args), None)
-                if storage.alias is None and not call.op.exits:
-                    storage.is_borrowed = is_foreign(array, self.engine.tensor_type)
-                storage.alias = call.site
-                writer = self.state.extras.follow_array(array, was_given=not call.op.exits)
-                others = [each for each in storage.writers if each()]
-                if len(others) >= _MAX_ARRAYS:
-                    others = [lambda: True]
-                storage.writers = (*others, writer)
-
-
-def written_arguments(call: Call) -> Sequence[Any]:
-    kwargs, writes = call.kwargs, call.op.writes
-    if writes is Writes.ANY:
-        return call.operands
-    if kwargs.get("out") is not None:
-        return [kwargs["out"]]
-    if writes is Writes.RENORMED_WEIGHT:
-        return [] if call.argument("max_norm", 3) is None else [call.argument("weight", 1)]
-    if writes is Writes.RUNNING_STATISTICS:
-        flag = "training" if call.name == "batch_norm" else "use_input_stats"
-        statistics = [call.argument("running_mean", 1), call.argument("running_var", 2)]
-        return statistics if call.argument(flag, 5) else []
-    if writes is Writes.FIRST or kwargs.get("inplace"):
-        return (call.args or [*kwargs.values()])[:1]
-    return []
-
 
 def _has_new_graph(call: Call) -> bool:
     return len(call.results) == 1 and bool(call.operands and call.results[0].requires_grad)
-
-
-def _zeroes(call: Call) -> bool:
-    if call.op.plain == "zero":
-        return True
-    value = call.args[-1] if call.args else None
-    is_zero = isinstance(value, int | float) and value == 0
-    return is_zero and call.op.plain in ("fill", "mul")
-
-
-def is_foreign(array: object, tensor_type: type) -> bool:
-    """Say whether the memory of an array or a buffer belongs to neither NumPy nor the engine."""
-    owner = array
-    while isinstance(owner, np.ndarray) and owner.base is not None:
-        owner = owner.base
-    owns = isinstance(owner, np.ndarray) and owner.flags.owndata
-    return not (owns or isinstance(owner, tensor_type))

@@ -17,7 +17,7 @@ import torch
 from autograd_diagnosis.trace.checksum import checksum
 from autograd_diagnosis.trace.engine import Engine, Node
 from autograd_diagnosis.trace.tables import Reference, WeakTable
-from autograd_diagnosis.trace.trace import is_foreign
+from autograd_diagnosis.trace.writes import is_foreign
 from pytest_autograd.engines.pytorch import private
 from pytest_autograd.engines.pytorch.op_warnings import FILTER, put_first
 from pytest_autograd.run.patches import Function, Patches

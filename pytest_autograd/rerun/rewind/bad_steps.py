@@ -121,13 +121,14 @@ class BadSteps:
         self, second: SecondRun, bad: NonFiniteValues, operands: Sequence[Tensor], is_scaled: bool
     ) -> None:
         """Give the program's own gradients their origins, or else a finding that has none."""
-        check, harm, passes = self._context.check(NonFinite), self._harm, self._noter.notes.passes
-        origins = check.adopt_origins(second.twins, [*(x.grad for x in bad.leaves), *operands])
+        untraced = self._context.check(NonFinite).untraced
+        harm, passes = self._harm, self._noter.notes.passes
+        origins = untraced.adopt_origins(second.twins, [*(x.grad for x in bad.leaves), *operands])
         if origins or not passes or (harm.explanation is not None and not bad.leaves):
             return
         self._collector.clues.reason_not_replayable = second.reason_not_replayable or _NOT_BACK
         if bad.leaves and not self._is_ours_to_report(second, bad):
-            check.follow_received(bad.leaves, passes[-1].note.site)
+            untraced.follow_received(bad.leaves, passes[-1].note.site)
             return
         kind = Kind.NAN_FORWARD if bad.has_bad_loss else Kind.NAN_GRADIENT
         victim = "the loss" if bad.has_bad_loss else "a gradient"
@@ -136,7 +137,7 @@ class BadSteps:
         else:
             diagnosis = harm.describe(kind, victim, passes[-1].note.site, passes[0].number)
         if bad.leaves and not is_scaled:
-            check.follow_untraced(bad.leaves, diagnosis)
+            untraced.follow_unexplained(bad.leaves, diagnosis)
         else:
             harm.warn(diagnosis)
 

@@ -23,7 +23,8 @@ from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.policy import Finish
 from autograd_diagnosis.trace.random_state import RandomStreams
 from autograd_diagnosis.trace.tables import WeakTable
-from autograd_diagnosis.trace.trace import Trace, written_arguments
+from autograd_diagnosis.trace.trace import Trace
+from autograd_diagnosis.trace.writes import written_arguments
 from pytest_autograd.rerun.rewind.module_state import Buffers, ModuleState
 from pytest_autograd.rerun.rewind.noted_streams import NotedStreams
 from pytest_autograd.rerun.rewind.notes import Note, Notes, Pass, Value, history_of

@@ -9,15 +9,15 @@ from autograd_diagnosis.checks.errors.non_finite.forward import (
     ForwardTaints,
     is_safe_number,
 )
-from autograd_diagnosis.checks.errors.non_finite.sinks import Pending, Sinks
-from autograd_diagnosis.checks.errors.non_finite.taint import Source, Taints
+from autograd_diagnosis.checks.errors.non_finite.sinks import Sinks
+from autograd_diagnosis.checks.errors.non_finite.taint import Taints
+from autograd_diagnosis.checks.errors.non_finite.untraced import UntracedGradients
 from autograd_diagnosis.checks.errors.non_finite.uses import NonFiniteUses
-from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import node_values
 from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.backlog import Backlog, detached_call, detached_run
 from autograd_diagnosis.recorders.loss_terms import LossTerms
-from autograd_diagnosis.source.sites import Locals, Site
+from autograd_diagnosis.source.sites import Locals
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor, is_tracked_leaf, shares_storage
@@ -53,6 +53,7 @@ class NonFinite(Check):
         self._gradients = GradientTaints(self.state, self._forward)
         self._sinks = Sinks(self, self._forward)
         self._uses = NonFiniteUses(self, self._forward, self._sinks)
+        self.untraced = UntracedGradients(self.engine, self._forward, self._sinks)
         # For each write that is under way, the old values and the non-finite operands.
         self._writes: WeakTable[tuple[Earlier, list[Tensor]]] = WeakTable()
 
@@ -63,6 +64,20 @@ class NonFinite(Check):
         if call.targets:
             earlier = self._forward.before_write(call)
             self._writes.put(call, (earlier, self._uses.note(call) if self._tainted else []))
+
+    def after_write(self, call: Call) -> None:
+        earlier, bad_operands = self._writes.find(call) or ({}, [])
+        self._writes.discard(call)
+        if call.op.can_replace_nan or call.op.fills:
+            self._sinks.shards_repaired(call)
+        written = [each for each in call.written if not self._has_stayed_finite(call, each)]
+        finite = self._forward.are_finite(written)
+        for tensor, is_finite in zip(written, finite, strict=True):
+            if not is_finite or self._tainted:
+                self._note_written(call, tensor, is_finite, earlier)
+        are_new_finite = self._check_new(call, call.results[len(call.written) :])
+        if bad_operands and ((all(finite) and are_new_finite) or call.op.can_replace_nan):
+            self._uses.note_finite_result(call, bad_operands)
 
     def after_op(self, call: Call) -> None:
         if call.targets:
@@ -144,7 +159,7 @@ class NonFinite(Check):
         return True
 
     def _examine_node(self, run: NodeRun, is_finite: bool = False) -> None:
-        """`is_finite` says that the node's gradients are known to be."""
+        """With `is_finite`, the node's gradients are already known to be finite."""
         if is_finite:
             return
         engine, record = self.engine, run.record
@@ -166,13 +181,13 @@ class NonFinite(Check):
             if not (gradient.is_cpu and engine.is_finite(gradient)):
                 unsure.append(gradient)
         if unsure and not all(finite := self.state.are_finite(unsure)):
-            spoilt = [each for each, ok in zip(unsure, finite, strict=True) if not ok]
-            self._explain_gradients(run, spoilt)
+            non_finite = [each for each, ok in zip(unsure, finite, strict=True) if not ok]
+            self._explain_gradients(run, non_finite)
 
-    def _explain_gradients(self, run: NodeRun, spoilt: list[Tensor]) -> None:
+    def _explain_gradients(self, run: NodeRun, non_finite: list[Tensor]) -> None:
         kept = self.collector.kept_locals
         for position, gradient in enumerate(run.grad_inputs):
-            if any(gradient is each for each in spoilt):
+            if any(gradient is each for each in non_finite):
                 values = kept.keep(Locals(values=node_values(self.engine, run))) if kept else None
                 self._gradients.explain(run, position, values)
                 # The leaves of a reentrant checkpoint only hand their gradients to the outer pass.
@@ -232,55 +247,17 @@ class NonFinite(Check):
     def after_scaled_step(self, step: OptimizerEvent) -> None:
         self._sinks.scaler_stepped(step, self._taints_of_gradients(step))
 
-    def adopt_origins(
-        self, pairs: Sequence[tuple[Tensor, Tensor]], others: Sequence[Tensor]
-    ) -> Taints:
-        """Each pair is a gradient of the program's, and its twin from a second run of the pass.
-
-        Return the taints of the twins. The gradients have them from now on, and so do `others`,
-        which were computed from the gradients, as far as they are not finite.
-        """
-        forward, is_finite = self._forward, self.engine.is_finite
-        first = next(filter(None, (forward.taints_of(twin) for _, twin in pairs)), ())
-        for tensor in (*others, *(gradient for gradient, _ in pairs)):
-            if not is_finite(tensor):
-                forward.taint(tensor, first)
-        for gradient, twin in pairs:
-            if is_finite(gradient):
-                self._sinks.gradients_repaired([twin])
-            else:
-                forward.taint(gradient, forward.taints_of(twin))
-                self._sinks.gradient_replaced(twin, gradient)
-        return first
-
-    def follow_untraced(self, leaves: Sequence[Tensor], diagnosis: Diagnosis) -> None:
-        """The gradients of `leaves` are not finite, and `diagnosis` has all that is known of it."""
-        taints = self._taint_gradients(leaves, diagnosis.stack.site, Source.UNSEEN)
-        self._sinks.gradients_found(leaves, Pending(taints, diagnosis))
-
-    def follow_received(self, leaves: Sequence[Tensor], site: Site) -> None:
-        """In the pass at `site`, which was not traced, another rank has spoilt these gradients."""
-        origin = self._taint_gradients(leaves, site, Source.REMOTE)[0].origin
-        origin.is_gradient, origin.is_first_sight = True, False
-
-    def _taint_gradients(self, leaves: Sequence[Tensor], site: Site, source: Source) -> Taints:
-        taints = self._forward.of(leaves[0].grad, site)
-        taints[0].origin.source = source
-        for leaf in leaves:
-            self._forward.taint(leaf.grad, taints)
-        return taints
-
-    def _taints_of_gradients(self, step: OptimizerEvent) -> Taints:
-        gradients = [tensor.grad for tensor, _ in step.parameters] if self._tainted else []
-        spoilt = (each for each in gradients if each is not None and self._forward.taints_of(each))
-        gradient = next((each for each in spoilt if not self.engine.is_finite(each)), None)
-        return () if gradient is None else self._forward.taints_of(gradient)
-
     def program_failed(self, failure: Failure) -> None:
         self._uses.program_failed(failure.statements)
 
     def program_ended(self) -> None:
         self._sinks.program_ended()
+
+    def _taints_of_gradients(self, step: OptimizerEvent) -> Taints:
+        gradients = [tensor.grad for tensor, _ in step.parameters] if self._tainted else []
+        tainted = (each for each in gradients if each is not None and self._forward.taints_of(each))
+        gradient = next((each for each in tainted if not self.engine.is_finite(each)), None)
+        return () if gradient is None else self._forward.taints_of(gradient)
 
     def _check_new(self, call: Call, results: Sequence[Tensor]) -> bool:
         """Say whether a call's new results are finite. Those that are not get their taints."""
@@ -291,10 +268,10 @@ class NonFinite(Check):
             return not self._explain_new(call, result, 0)
         lanes = [lane for lane, result in enumerate(results) if self._has_new_values(call, result)]
         finite = self.state.are_finite([results[lane] for lane in lanes])
-        has_spoilt = False
+        has_made_some = False
         for lane, is_finite in zip(lanes, finite, strict=True):
-            has_spoilt |= not is_finite and self._explain_new(call, results[lane], lane)
-        return not has_spoilt
+            has_made_some |= not is_finite and self._explain_new(call, results[lane], lane)
+        return not has_made_some
 
     def _has_new_values(self, call: Call, result: Tensor) -> bool:
         op = call.op
@@ -328,20 +305,6 @@ class NonFinite(Check):
             return True  # An eager run of it has explained it.
         self._forward.explain(call, result, lane, {})
         return True
-
-    def after_write(self, call: Call) -> None:
-        earlier, bad_operands = self._writes.find(call) or ({}, [])
-        self._writes.discard(call)
-        if call.op.can_replace_nan or call.op.fills:
-            self._sinks.shards_repaired(call)
-        written = [each for each in call.written if not self._has_stayed_finite(call, each)]
-        finite = self._forward.are_finite(written)
-        for tensor, is_finite in zip(written, finite, strict=True):
-            if not is_finite or self._tainted:
-                self._note_written(call, tensor, is_finite, earlier)
-        are_new_finite = self._check_new(call, call.results[len(call.written) :])
-        if bad_operands and ((all(finite) and are_new_finite) or call.op.can_replace_nan):
-            self._uses.note_finite_result(call, bad_operands)
 
     def _has_stayed_finite(self, call: Call, target: Tensor) -> bool:
         """Only the assigned values are looked at, or filling a buffer would be quadratic."""
