@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from autograd_diagnosis.model.words import counted
 from autograd_diagnosis.output.text import printable, render, wants_colour
 
 from .files import TooBig, Unreadable, read_source, real_path
@@ -58,7 +59,7 @@ def _check(paths: Sequence[Path]) -> int:
         found += len(findings)
         for finding in findings:
             print(render(finding, Path.cwd(), colour), end="\n\n")
-    print(f"{_count(found, 'finding')} in {_count(checked, 'file')}")
+    print(f"{counted(found, 'finding')} in {counted(checked, 'file')}")
     return FAILED if failed else FOUND if found else CLEAN
 
 
@@ -68,7 +69,3 @@ def _python_files(path: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(path):
         subfolders[:] = sorted(name for name in subfolders if is_searched(Path(folder, name)))
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

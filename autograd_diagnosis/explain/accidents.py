@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from autograd_diagnosis.history.record import OutsiderRecord
+from autograd_diagnosis.model.words import quoted
 from autograd_diagnosis.source.leaves import make_leaf_last
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
@@ -48,7 +49,7 @@ class Late(NamedTuple):
 
     site: Site
     time: int
-    replaces_held: bool = False
+    replaces_trained: bool = False  # What it replaces had a weight in an optimizer.
 
 
 class PlainAttributes(WeakTable[dict[str, Site]]):
@@ -82,7 +83,7 @@ class Accidents(Recorder):
         self._extras = self.state.extras
         self._plain = self.state.table(PlainAttributes)
         self._places: WeakTable[dict[int, list[_Place]]] = WeakTable()  # By the step's event.
-        self._born: WeakTable[int] = WeakTable()
+        self._born: WeakTable[int] = WeakTable()  # When each module was first seen.
         self._late: WeakTable[Late] = WeakTable()
         self._unfrozen: WeakTable[Late] = WeakTable()
         self._frozen_at: WeakTable[int] = WeakTable()
@@ -110,10 +111,10 @@ class Accidents(Recorder):
                     (m[name] for m in (module._modules, module._parameters) if name in m), None
                 )
                 earlier = self._late.find(old)  # Sharding may replace a weight twice.
-                replaces_held = old is not value and self._has_held(old)
-                replaces_held |= earlier is not None and earlier.replaces_held
-                if replaces_held or born < self._built.time:
-                    self._late.put(value, Late(assignment.site, now(), replaces_held))
+                replaces_trained = old is not value and self._has_weight_in_optimizer(old)
+                replaces_trained |= earlier is not None and earlier.replaces_trained
+                if replaces_trained or born < self._built.time:
+                    self._late.put(value, Late(assignment.site, now(), replaces_trained))
         elif self._may_hide_weights(value):
             sites = self._plain.find(module)
             sites = self._plain.put(module, {}) if sites is None else sites
@@ -138,7 +139,7 @@ class Accidents(Recorder):
             or self._added_late(tensor)
             or self._unfrozen_late(tensor)
             or self._made_in_forward(tensor)
-            or self._has_a_stale_twin(tensor, step)
+            or self._optimizer_has_other_weights(tensor, step)
         )
 
     def _may_hide_weights(self, value: object) -> bool:
@@ -206,7 +207,9 @@ class Accidents(Recorder):
                 return False
         parameters = list(self._modules.root(module).parameters())
         is_registered = any(each is tensor for each in parameters)
-        return not is_registered and (not parameters or self._has_held(self._modules.root(module)))
+        return not is_registered and (
+            not parameters or self._has_weight_in_optimizer(self._modules.root(module))
+        )
 
     def _explain_hidden(self, site: Site, value: Any, tensor: Tensor) -> Accident:
         location = self.spans.locate(site)
@@ -236,7 +239,7 @@ class Accidents(Recorder):
             help = "apply the op first, and wrap its result in `nn.Parameter` last"
             if not is_plain_tensor and (leaf_last := make_leaf_last(location)) is not None:
                 fix = leaf_last[1]
-        help = f"write `{' '.join(fix.split())}`" if fix else help
+        help = f"write {quoted(fix)}" if fix else help
         return Accident(site, location, label, help, fix)
 
     def _container_for(self, value: Any, depth: int = 1) -> tuple[str, list[str]]:
@@ -257,7 +260,7 @@ class Accidents(Recorder):
             late = self._late.find(member)
             if late is None or late.time < self._built.time:
                 continue
-            if late.replaces_held or (is_new and self._has_held(holders[-1])):
+            if late.replaces_trained or (is_new and self._has_weight_in_optimizer(holders[-1])):
                 help = f"build the optimizer ({self.spans.place(self._built.site)}) after this line"
                 in_place = "keep the parameter and write into it with `copy_` under `no_grad`"
                 if late.site.module:  # A forward pass sets it.
@@ -265,19 +268,21 @@ class Accidents(Recorder):
                 elif self.collector.step_count:
                     help += f", or {in_place}"
                 label = "this is set after the optimizer was built"
-                return Accident(late.site, self._statement(late.site), label, help)
+                return Accident(
+                    late.site, self.spans.locate(late.site).whole_statement(), label, help
+                )
         return None
 
     def _unfrozen_late(self, tensor: Tensor) -> Accident | None:
         late, frozen_at = self._unfrozen.find(tensor), self._frozen_at.find(tensor)
         if late is None or frozen_at is None or self._built is None:
             return None
-        is_in_trained_model = self._has_held(self._modules.root(tensor))
+        is_in_trained_model = self._has_weight_in_optimizer(self._modules.root(tensor))
         if not (frozen_at < self._built.time < late.time and is_in_trained_model):
             return None
         label = "this unfreezes what was frozen when the optimizer was built"
         help = "give them to the optimizer here, with `add_param_group`"
-        return Accident(late.site, self._statement(late.site), label, help)
+        return Accident(late.site, self.spans.locate(late.site).whole_statement(), label, help)
 
     def _made_in_forward(self, tensor: Tensor) -> Accident | None:
         made = self.state.leaf(tensor).made
@@ -288,20 +293,20 @@ class Accidents(Recorder):
         help = "make the layer once, in `__init__`"
         return Accident(site, self.spans.locate(site), label, help, may_be_an_input=True)
 
-    def _has_a_stale_twin(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
+    def _optimizer_has_other_weights(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
         """The optimizer holds the weights of an earlier or another model, which nothing uses."""
         leaf = self.state.leaf(tensor)
         unused = [
             each
-            for each, held in step.parameters
-            if each.requires_grad and not held.last_backward_with_gradient
+            for each, record in step.parameters
+            if each.requires_grad and not record.last_backward_with_gradient
         ]
         is_flat = self._extras.is_flat_parameter(tensor)
         if self._built is None or not any(is_flat or x.shape == tensor.shape for x in unused):
             return None
         if not self._extras.is_parameter(tensor):
             return None
-        is_idle = not any(held.last_backward_with_gradient for _, held in step.parameters)
+        is_idle = not any(each.last_backward_with_gradient for _, each in step.parameters)
         if leaf.made and leaf.made_at > self._built.time and (is_idle or not self._is_copy(tensor)):
             site = self._outside_constructors(leaf.made)
             label = "these are made after the optimizer, which holds the earlier ones"
@@ -313,7 +318,7 @@ class Accidents(Recorder):
         help = "give it the parameters of the model that computes the loss"
         return Accident(self._built.site, self.spans.locate(self._built.site), label, help)
 
-    def _has_held(self, member: Any) -> bool:
+    def _has_weight_in_optimizer(self, member: Any) -> bool:
         tensors = member.parameters() if self._extras.is_module(member) else [member]
         return any(
             (leaf := self.state.leaves.find(each)) and leaf.is_in_optimizer for each in tensors
@@ -322,10 +327,6 @@ class Accidents(Recorder):
     def _is_copy(self, tensor: Tensor) -> bool:
         made = self.state.leaf(tensor).made
         return made is not None and actor_at(made) is Actor.COPY
-
-    def _statement(self, site: Site) -> Location:
-        location = self.spans.locate(site)
-        return location if location.statement is None else location.of(location.statement)
 
     def _outside_constructors(self, site: Site) -> Site:
         """Return the call that has built a whole model, from the site of one of its weights."""
@@ -336,7 +337,7 @@ class Accidents(Recorder):
             # A forked process runs inside a constructor of the standard library.
             and (self.spans.is_user_code(code.co_filename) or package_of(code.co_filename))
         ]
-        return Site(site.op, site.stack[2 * (depths[-1] + 1) :], site.module) if depths else site
+        return Site(site.op, site.outer(depths[-1] + 1).stack, site.module) if depths else site
 
 
 def _name_of_nn(location: Location) -> str:

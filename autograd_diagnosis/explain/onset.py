@@ -180,4 +180,4 @@ def _named(term: Term, spans: Spans) -> str:
     location, place = spans.locate(term.site), spans.place(term.site)
     if location.expression is None:
         return f"the one at {place}"
-    return f"`{' '.join(location.text(location.expression).split())}` ({place})"
+    return f"`{location.text(location.expression)}` ({place})"

@@ -139,8 +139,13 @@ class StepRecord:
         return max((rate for rate in self.rates if rate is not None), default=None)
 
     @property
+    def gradient_norm(self) -> float:
+        """The norm of all gradients together, as the step applies them."""
+        return math.hypot(*[each.gradient_norm or 0.0 for each in self.weights])
+
+    @property
     def unclipped_norm(self) -> float:
-        """That of all gradients together."""
+        """The norm of all gradients together, before clipping."""
         return math.hypot(*[each.unclipped_norm or 0.0 for each in self.weights])
 
     @property

@@ -1,5 +1,6 @@
 """The description of a run, as text that fits one screen."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from autograd_diagnosis.history.description import Course, Section, TermRow
 from autograd_diagnosis.history.description_text import SectionText, TermText
 from autograd_diagnosis.model.run import RunSummary, TermSummary
+from autograd_diagnosis.model.words import counted
 from autograd_diagnosis.output.text import printable
 
 MAX_SHOWN_SECTIONS = 4
@@ -22,7 +24,7 @@ def describe(sections: Collection[Section]) -> tuple[str, ...]:
     longest = sorted(sections, key=lambda each: -each.steps)[:MAX_SHOWN_SECTIONS]
     lines = [line for each in sections if each in longest for line in _lines(in_words(each))]
     if len(sections) > len(longest):
-        lines.append(f"and {_counted(len(sections) - len(longest), 'more optimizer')}")
+        lines.append(f"and {counted(len(sections) - len(longest), 'more optimizer')}")
     return tuple(lines)
 
 
@@ -70,7 +72,8 @@ def in_words(section: Section) -> SectionText:
     # Where there are too many, those that add the least to the loss are left out.
     ranked = sorted(rows, key=lambda x: -abs(x.weight.last * x.value.last) if x.value.length else 0)
     shown = [row for row in rows if any(row is each for each in ranked[:MAX_SHOWN_TERMS])]
-    more = f"and {_counted(len(rows) - len(shown), 'smaller term')}" * (len(rows) > len(shown))
+    left_out = len(rows) - len(shown)
+    more = f"and {counted(left_out, 'smaller term')}" if left_out else ""
     facts = {name: words for name, words in _facts(section).items() if words}
     return SectionText(section.optimizer, _heading(section), list(map(_term, shown)), more, facts)
 
@@ -96,7 +99,7 @@ def _facts(section: Section) -> dict[str, str]:
 def _heading(section: Section) -> str:
     if not section.optimizer:
         return "backward passes without an optimizer"
-    words = f"{_counted(section.steps, 'step')} of {section.optimizer}"
+    words = f"{counted(section.steps, 'step')} of {section.optimizer}"
     if section.passes.high > 0:
         words += (
             f", {_range(section.passes)} backward pass{'es' * (section.passes.high > 1)} a step"
@@ -153,7 +156,8 @@ def _weights(weights: dict[str, tuple[int, str]]) -> str:
     parts = []
     for state in _STATES:
         shown, more = patterns[state][:_MAX_NAMES], len(patterns[state]) - _MAX_NAMES
-        which = f" ({', '.join(shown)}{f' and {more} more' * (more > 0)})"
+        others = f" and {more} more" if more > 0 else ""
+        which = f" ({', '.join(shown)}{others})"
         if len(names[state]) == len(weights) or (state == the_rest and more > 0):
             which = ""
         if names[state]:
@@ -184,7 +188,7 @@ def _rate(section: Section) -> str:
     schedulers = []
     for name, steps in section.schedulers.items():
         is_each_step = abs(steps - section.steps) <= 1 < section.steps
-        times = _counted(steps, "time")
+        times = counted(steps, "time")
         often = "once a step" if is_each_step else f"stepped {times}"
         schedulers.append(f"{name}, {often}")
     if schedulers:
@@ -211,10 +215,11 @@ def _modes(section: Section) -> str:
         total = max(getattr(modes, field) for modes in section.modes)
         in_eval = {modes: getattr(modes, f"{field}_in_eval") for modes in section.modes}
         steps = sum(section.modes[modes] for modes, count in in_eval.items() if count)
-        layers, most = _counted(total, f"{kind} layer"), max(in_eval.values())
-        when = "throughout" if steps == section.steps else f"in {_counted(steps, 'step')}"
+        layers, most = counted(total, f"{kind} layer"), max(in_eval.values())
+        when = "throughout" if steps == section.steps else f"in {counted(steps, 'step')}"
         if most:
-            parts.append(f"{f'{most} of ' * (most < total)}{layers} in eval mode {when}")
+            which = f"{most} of {layers}" if most < total else layers
+            parts.append(f"{which} in eval mode {when}")
         elif total:
             parts.append(f"{layers} in training mode throughout")
     return "; ".join(parts)
@@ -225,9 +230,12 @@ def _course(course: Course, with_peak: bool = True) -> str:
     if not course.length:
         return ""
     ends = course.first, course.last
-    turns = [course.high] if course.high > max(ends) else [course.low] * (course.low < min(ends))
-    numbers = [_number(x) for x in (course.first, *(turns if with_peak else ()), course.last)]
-    return " -> ".join(x for i, x in enumerate(numbers) if not i or x != numbers[i - 1])
+    values = list(ends)
+    if with_peak and course.high > max(ends):
+        values.insert(1, course.high)
+    elif with_peak and course.low < min(ends):
+        values.insert(1, course.low)
+    return " -> ".join(number for number, _ in itertools.groupby(map(_number, values)))
 
 
 def _range(course: Course, form: str = "") -> str:
@@ -250,7 +258,3 @@ def _size(count: int) -> str:
         if count >= size:
             return f"{_number(count / size)} {unit}"
     return str(count)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -35,7 +35,9 @@ def annotations(findings: Iterable[Finding], root: Path) -> Iterator[str]:
             f"{name}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"
             for name, value in properties.items()
         )
-        lines = [finding.message, *finding.notes, *([f"help: {finding.help}"] * bool(finding.help))]
+        lines = [finding.message, *finding.notes]
+        if finding.help:
+            lines.append(f"help: {finding.help}")
         yield f"::{finding.severity} {listed}::" + _escaped("\n".join(map(text.printable, lines)))
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from autograd_diagnosis.model.finding import Finding, by_cause
 from autograd_diagnosis.model.kinds import Severity
 from autograd_diagnosis.model.run import RunSummary
+from autograd_diagnosis.model.words import counted
 from autograd_diagnosis.output import text
 
 
 def cause_line(group: Sequence[Finding], root: Path) -> str:
     """`group` has the findings of one cause, from the tests that it has hit."""
     first = group[0]
-    tests = _count(len({each.test for each in group}), "test")
+    tests = counted(len({each.test for each in group}), "test")
     kind = first.kind if first.severity is Severity.ERROR else f"warning[{first.kind}]"
     return (
         f"{text.place(first.cause, root)}: {text.printable(f'{kind}: {first.message}')} ({tests})"
@@ -24,7 +25,7 @@ def closing_line(
 ) -> str:
     """Return words such as "no findings in 7 backward passes, 2 processes"."""
     severities = [group[0].severity for group in by_cause(findings)]
-    counts = [_count(severities.count(each), each) for each in Severity if each in severities]
+    counts = [counted(severities.count(each), each) for each in Severity if each in severities]
     found = " and ".join(counts) or "no findings"
     passes, traced = sum(run.passes for run in runs), sum(run.traced_passes for run in runs)
     if not passes:
@@ -43,13 +44,9 @@ def withdrawal(finding: Finding, root: Path) -> str:
 
 def replay_words(watched: int, traced: int) -> str:
     """Return the end of the closing line under `--autograd-replay`."""
-    tests = _count(watched, "test")
+    tests = counted(watched, "test")
     return f"replay watched {tests} lightly, and ran {traced or 'none'} again under the full trace"
 
 
 def unwatched_in(runs: Iterable[RunSummary]) -> list[str]:
     return list(dict.fromkeys(sentence for run in runs for sentence in run.unwatched))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

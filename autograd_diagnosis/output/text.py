@@ -99,7 +99,9 @@ class _Page(_Printer):
         for file in dict.fromkeys(map(file_of, [finding.cause, *self.spans])):
             lines += self._excerpt([span for span in self.spans if file_of(span) == file])
         remarks = [("note", note) for note in finding.notes]
-        for word, remark in remarks + [("help", finding.help)] * bool(finding.help):
+        if finding.help:
+            remarks.append(("help", finding.help))
+        for word, remark in remarks:
             sign = self._paint(f"{self.margin} =", _BLUE)
             lines.append(f"{sign} {self._paint(word, _BOLD)}: {printable(remark)}")
         nodes = [finding.node, *(node for node, _ in finding.parents)]

@@ -116,10 +116,8 @@ class Description(Recorder):
     def _row(self, section: Section, origin: TermOrigin) -> TermRow:
         if (row := self._rows.get((section.optimizer, origin))) is None:
             row, location = self._new_row(origin), self.spans.locate(origin.site)
-            row.lines, row.end_column = (
-                location.lines[row.line - 1 : location.end[0]],
-                location.end[1],
-            )
+            last_line, row.end_column = location.end
+            row.lines = location.lines[row.line - 1 : last_line]
             row.curve = f"term {len(section.terms)}"
             if len(section.terms) < MAX_ROWS:
                 row = section.terms.setdefault((row.place, row.source), row)
@@ -148,17 +146,17 @@ class Description(Recorder):
         # The models are listed when the answer may have changed, and ever more seldom otherwise.
         if not new and section.steps.bit_count() > 1:
             return
-        held = {id(each.tensor) for each in record.weights}
+        own = {id(each.tensor) for each in record.weights}
         section.weights = {}
         for name, tensor in self._all_weights(record):
             if id(tensor) in trained:
                 state = "trained"
-            elif id(tensor) not in held and self.state.leaf(tensor).is_in_optimizer:
+            elif id(tensor) not in own and self.state.leaf(tensor).is_in_optimizer:
                 state = "another optimizer's"
             elif not tensor.requires_grad:
                 state = "frozen"
             else:
-                state = "without a gradient" if id(tensor) in held else "in no optimizer"
+                state = "without a gradient" if id(tensor) in own else "in no optimizer"
             if tensor.numel():
                 section.weights[name] = tensor.numel(), state
 

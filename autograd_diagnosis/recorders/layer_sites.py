@@ -24,9 +24,8 @@ class LayerSites(Recorder):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._sites = self.state.table(_Sites)
-        self._lines: dict[
-            tuple[object, ...], tuple[Frame, ...]
-        ] = {}  # The keys keep their code alive.
+        # The keys keep their code alive.
+        self._lines: dict[tuple[object, ...], tuple[Frame, ...]] = {}
 
     def attribute_set(self, assignment: Assignment) -> None:
         module, value, extras = assignment.module, assignment.value, self.state.extras
@@ -56,4 +55,4 @@ def _call_of_constructor(module: Any, site: Site) -> Site | None:
     """Return None if `site` is not inside the module's constructor."""
     constructor = getattr(inspect.unwrap(type(module).__init__), "__code__", None)
     depth = next((n for n, (code, _) in enumerate(site.frames(), 1) if code is constructor), 0)
-    return Site(site.op, site.stack[2 * depth :]) if depth else None
+    return site.outer(depth) if depth else None

@@ -21,14 +21,13 @@ from autograd_diagnosis.trace.gradient_log import MAX_PASSES
 from autograd_diagnosis.trace.graph import graph_behind, record_of
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
-from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.ops import SUMS, op_named
 from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import NodeRecord, WeakTable, now
 
 MAX_PARTS = 2048  # Of the parts that one step makes, the latest are kept.
 _MAX_ORIGINS = 4096
 _JOINS = ("stack", "cat", "hstack", "__setitem__")
-_SUMS = ("add", "sub", "subtract")
 _CASTS = ("to", "float", "double", "clone", "contiguous", "type_as")
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
 _ROW_LOSSES = (  # These give one value for each row.
@@ -201,7 +200,7 @@ class LossTerms(Recorder):
         sources = tuple(part for x in call.operands if (part := self._parts.find(x)) is not None)
         others = [x for x in call.operands if id(x) not in self._parts and x.requires_grad]
         if call.records and self._combines_terms(call, others):
-            if call.op.plain in _SUMS and not call.written:
+            if call.op.plain in SUMS and not call.written:
                 sources += tuple(filter(None, map(self._adopt, others)))
             return self._add_combination(call, sources, is_linear=_is_linear(call, others))
         if any(call.result is each for each in call.operands) and not call.written:
@@ -365,7 +364,7 @@ def _makes_a_term(call: Call) -> bool:
 
 def _is_linear(call: Call, others: list[Tensor]) -> bool:
     op = call.op
-    if op.plain in (*_SUMS, *_JOINS, *_CASTS) or op.views:
+    if op.plain in (*SUMS, *_JOINS, *_CASTS) or op.views:
         return True
     tracked = [each for each in call.operands if each.requires_grad]
     if not op.is_linear or others or len(tracked) != 1:

@@ -94,7 +94,7 @@ class ParameterTable(Recorder):
         if id(tensor) not in self._by_tensor and len(self._by_name) < MAX_PARAMETERS:
             model = self.state.sites.modules.root(tensor)
             for each in [*(() if model is tensor else model.parameters()), tensor]:
-                if id(each) not in self._by_tensor and self._can_read(each):
+                if id(each) not in self._by_tensor and self.state.can_read(each):
                     self._track(each)
         tracked = self._by_tensor.find(tensor)
         return None if tracked is None else tracked.row
@@ -131,11 +131,8 @@ class ParameterTable(Recorder):
             self._model_names.put(model, name)
         return name
 
-    def _can_read(self, tensor: Tensor) -> bool:
-        return self.state.extras.api is not None and self.engine.storage(tensor) is not None
-
     def _some_values(self, tensor: Tensor) -> Tensor | None:
-        if not self._can_read(tensor):
+        if not self.state.can_read(tensor):
             return None
         tensor = self.state.extras.local(tensor)
         stride = math.ceil(tensor.numel() / MAX_VALUES) or 1
@@ -154,5 +151,4 @@ def _add_curves(timeline: Timeline, record: StepRecord) -> None:
         timeline.add_to_latest(rate_of_group(group), rate)
     # After a clip by value, the norm from before it is not known.
     if any(clip.is_by_norm for clip in record.clips):
-        norms = (each.gradient_norm or 0.0 for each in record.weights)
-        timeline.add_to_latest(CLIPPED_NORM, math.hypot(*norms))
+        timeline.add_to_latest(CLIPPED_NORM, record.gradient_norm)

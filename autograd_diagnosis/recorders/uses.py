@@ -1,5 +1,7 @@
 """Notes where some parameters are used, for the checks that have come to suspect them."""
 
+from typing import Any
+
 from autograd_diagnosis.source.flow import Fate, fate
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, locate
@@ -7,7 +9,7 @@ from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call
 from autograd_diagnosis.trace.handler import Context, Gate, Recorder
 from autograd_diagnosis.trace.ops import Op
-from autograd_diagnosis.trace.tables import WeakTable, now
+from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 
 
 class Use:
@@ -39,6 +41,11 @@ class Uses(Recorder):
         use.watchers.add(watcher)
         return use
 
+    def watch_model(self, model: Any, watcher: object) -> dict[LeafRecord, Use]:
+        """Watch each parameter of a model that is not frozen."""
+        parameters = (each for each in model.parameters() if each.requires_grad)
+        return {self.state.leaf(each): self.watch(each, watcher) for each in parameters}
+
     def unwatch(self, tensor: Tensor, watcher: object) -> None:
         if (use := self._watched.find(tensor)) is not None:
             use.watchers.discard(watcher)
@@ -52,7 +59,7 @@ class Uses(Recorder):
             if spans.is_user_code(code.co_filename):
                 outcome, location = fate(locate(code, offset))
                 if outcome is Fate.DROPPED:
-                    return Site(site.op, site.stack[2 * depth :]), location
+                    return site.outer(depth), location
                 if outcome is Fate.UNKNOWN:
                     break
         return None

@@ -1,6 +1,7 @@
 """Follows a value through its function's source, for values that make no ops, such as floats."""
 
 import ast
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from autograd_diagnosis.source.names import (
@@ -76,31 +77,21 @@ def fate(location: Location) -> tuple[Fate, Location]:
 
 def has_an_optional_use(location: Location) -> bool:
     """Say whether what the statement at `location` sets is printed, or is read in a branch."""
-    statement, names = location.statement, _names_around(location)
-    if not isinstance(statement, ast.Assign) or names is None:
-        return False
-    variables = {name for target in statement.targets for name in variables_in(target)}
     return any(
         (isinstance(node, ast.If | ast.IfExp) and node not in location.enclosing())
         or isinstance(node, ast.JoinedStr)
         or (isinstance(node, ast.Call) and last_name(node.func) in _OUTPUTS)
-        for name in variables
-        for read in names.reads_after(statement, name)
-        for node in names.path_to(read)
+        for path in _paths_to_reads(location)
+        for node in path
     )
 
 
 def joins_in_a_branch(location: Location) -> bool:
     """Say whether a branch computes with what the statement at `location` sets."""
-    statement, names = location.statement, _names_around(location)
-    if not isinstance(statement, ast.Assign) or names is None:
-        return False
-    variables = {name for target in statement.targets for name in variables_in(target)}
-    paths = (names.path_to(x) for name in variables for x in names.reads_after(statement, name))
     return any(
         isinstance(path[1], ast.BinOp | ast.AugAssign | ast.Assign | ast.IfExp | ast.Return)
         and any(isinstance(x, ast.If | ast.IfExp) and x not in location.enclosing() for x in path)
-        for path in paths
+        for path in _paths_to_reads(location)
     )
 
 
@@ -210,6 +201,16 @@ def _packs_values(value: ast.expr | None) -> bool:
     if isinstance(value, ast.Call):
         return len(value.args) + len(value.keywords) > 1 and last_name(value.func)[:1].isupper()
     return isinstance(value, _COLLECTIONS | ast.IfExp)
+
+
+def _paths_to_reads(location: Location) -> Iterator[list[ast.AST]]:
+    """For each read of what the statement at `location` assigns, yield the nodes around it."""
+    statement, names = location.statement, _names_around(location)
+    if not isinstance(statement, ast.Assign) or names is None:
+        return
+    variables = {name for target in statement.targets for name in variables_in(target)}
+    for name in variables:
+        yield from map(names.path_to, names.reads_after(statement, name))
 
 
 def _reached_statements(location: Location) -> list[ast.stmt]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
+from autograd_diagnosis.model.errors import traceback_entries
+
 # A stack ends below the files of whatever runs the user's code, such as pytest.
 RUNNER_FILES: set[str] = set()
 
@@ -39,10 +41,20 @@ class Site:
     def frames(self) -> Iterator[tuple[CodeType, int]]:
         return zip(self.stack[::2], self.stack[1::2], strict=True)
 
+    def outer(self, depth: int) -> "Site":
+        """Return this site without its `depth` innermost frames."""
+        return Site(self.op, self.stack[2 * depth :])
+
     @property
     def key(self) -> tuple[int, ...]:
         """A value that is equal for equal stacks. It uses ids, as hashing code is slow."""
         return (*map(id, self.stack[::2]), *self.stack[1::2])
+
+
+def stack_of_error(error: BaseException) -> list[Any]:
+    """Return the frames of an error's traceback, in the form of a site's `stack`."""
+    entries = reversed(traceback_entries(error.__traceback__))
+    return [part for entry in entries for part in (entry.tb_frame.f_code, entry.tb_lasti)]
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:

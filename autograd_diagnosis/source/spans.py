@@ -80,6 +80,12 @@ class Location:
         """The function around the expression, or else the whole module."""
         return self.syntax.scope_of(self.enclosing()) if self.syntax else None
 
+    @property
+    def is_result_unused(self) -> bool:
+        """Whether the expression is a statement of its own."""
+        statement = self.statement
+        return isinstance(statement, ast.Expr) and statement.value is self.expression
+
     def has_literal_first_argument(self) -> bool:
         """Say whether this is a call such as `torch.tensor(1e9)` or `torch.zeros(1)`."""
         call = self.expression
@@ -105,6 +111,11 @@ class Location:
         assert self.syntax is not None
         start, end = self.syntax.start(node), self.syntax.end(node)
         return Location(self.path, self.function, start, end, self.lines)
+
+    def whole_statement(self) -> "Location":
+        """Return the place of the statement around this, or this where there is no source."""
+        statement = self.statement
+        return self if statement is None else self.of(statement)
 
     def span(self, role: Role, label: str, stack: tuple[Frame, ...] = (), module: str = "") -> Span:
         source = self.lines[self.start[0] - 1 : self.end[0]]
@@ -144,6 +155,9 @@ class Spans:
     def place(self, site: Site) -> str:
         location = self.locate(site)
         return f"{self.shown(location.path)}:{location.start[0]}"
+
+    def is_same_line(self, first: Site, second: Site) -> bool:
+        return self.place(first) == self.place(second)
 
     def user_frames(self, site: Site) -> list[tuple[CodeType, int]]:
         return [frame for frame in site.frames() if self.is_user_code(frame[0].co_filename)]

@@ -9,8 +9,10 @@ from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.finding import Finding, Role, Span
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
+from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.handler import EventHandler
 
 
@@ -72,6 +74,10 @@ class Check(EventHandler):
             except Exception as error:
                 collector.fault(error)
         return diagnosis
+
+    def names_of(self, tensors: Iterable[Tensor]) -> str:
+        """Return words such as "`weight` and `bias`", or "`head.weight` and 3 more"."""
+        return listed([self.name_of(tensor) for tensor in tensors])
 
     def report(self, diagnosis: Diagnosis | None) -> None:
         self.collector.report(diagnosis)

@@ -108,7 +108,7 @@ class Collector:
         self.traced_passes = 0
         self.traced_steps = 0
         self.has_optimizer = False
-        self.is_on_the_side = False
+        self.is_on_the_side = False  # This is for code that runs again eagerly, and is undone.
         self.saw_non_finite = False  # In a loss or a gradient, whether or not it did harm.
         self.is_suspect = False  # Replay's first run saw what only the full trace can judge.
         self.failed_nodes: dict[int, Site] = {}  # Replay keeps these, by the error's id.

@@ -78,7 +78,7 @@ class Dispatch:
 
 
 def _both(first: Gate, second: Gate) -> Gate:
-    """Of two containers, the second decides."""
+    """Return a gate for two. Where both are containers, only the second is looked at."""
     return first if first is False or second is True else second
 
 

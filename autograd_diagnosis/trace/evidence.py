@@ -1,6 +1,6 @@
 """The base of the checks that warn. One step proves nothing, so they gather evidence."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,18 +112,3 @@ class EvidenceCheck(Check):
                 self.report(suspicion.diagnosis)
             elif suspicion.diagnosis is not None:
                 self.collector.listener.pending()
-
-
-def weights(count: int, singular: str = "", plural: str = "") -> str:
-    """Return "1 weight" or "4 weights", with the verb that fits."""
-    return f"1 weight {singular}".strip() if count == 1 else f"{count} weights {plural}".strip()
-
-
-def listed(names: Sequence[str]) -> str:
-    """Return words such as "`weight` and `bias`", or "`head.weight` and 3 more"."""
-    known = [f"`{name}`" for name in names if name]
-    if not known:
-        return "a weight" if len(names) <= 1 else f"{len(names)} weights"
-    if len(names) == len(known) <= 2:
-        return " and ".join(known)
-    return f"{known[0]} and {len(names) - 1} more"

@@ -1,6 +1,6 @@
 """Follows gradients from the pass that makes them until a step applies them or they are cleared.
 
-It fills that part of each step's record.
+It fills the passes and the outsiders of each step's record.
 """
 
 from dataclasses import dataclass, replace

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from autograd_diagnosis.history.record import ModeRecord
-from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.events import Call, OptimizerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
@@ -40,8 +39,7 @@ class Modes(Recorder):
         return "dropout" in op.name
 
     def after_op(self, call: Call) -> None:
-        frames = (x for x in live_frames(call.frame) if x.f_code is self.engine.module_call)
-        if (frame := next(frames, None)) is None:
+        if (frame := next(call.sites.module_frames(call.frame), None)) is None:
             return
         module = frame.f_locals["self"]
         if call.argument("training", 2) is not module.training or call.argument("p", 1) == 0:

@@ -62,6 +62,8 @@ class Op:
         return _SPOKEN.get(self.name, self.name)
 
 
+SUMS = ("add", "sub", "subtract")  # By their plain names.
+
 _SPOKEN = {
     "__setitem__": "item assignment",
     "__getitem__": "indexing",

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -66,6 +66,12 @@ class SiteRecorder:
             site.locals = self.kept_locals.snapshot(innermost, len(site.stack) // 2)
         return site
 
+    def module_frames(self, innermost: FrameType | None) -> Iterator[FrameType]:
+        """Yield a frame for each running module, innermost first. The module is its `self`."""
+        for frame in live_frames(innermost):
+            if frame.f_code is self._module_call:
+                yield frame
+
     def _callers_of(self, start: FrameType) -> _Callers:
         """Read the frames outside `start`, up to the first one whose callers are known."""
         stack: list[Any] = []
@@ -92,5 +98,5 @@ class SiteRecorder:
         module = module_call.f_locals["self"]
         if (labelled := self.modules.labels.get(id(module))) is not None:
             return labelled.value
-        calls = [each for each in live_frames(module_call) if each.f_code is self._module_call]
-        return self.modules.label(module, calls[-1].f_locals["self"])
+        *_, outermost = self.module_frames(module_call)
+        return self.modules.label(module, outermost.f_locals["self"])

@@ -30,10 +30,10 @@ class ThreadState(threading.local):
     scaler: Any = None  # The loss scaler whose `step` it is in.
     is_in_scheduler = False
     is_in_module = False
-    is_in_outer_call = False  # Or in a fetch or an optimizer, whose calls no policy asks for.
+    is_in_outer_call = False  # It is in a call that the policy knows of, a fetch or an optimizer.
     region: Region | None = None
     compiled_call: CompiledCall | None = None
-    is_on_the_side = False
+    is_on_the_side = False  # It runs a part of the program again, with compiled code run eagerly.
 
 
 class TraceState:
@@ -66,6 +66,10 @@ class TraceState:
 
     def leaf(self, tensor: Tensor) -> LeafRecord:
         return self.leaves.find(tensor) or self.leaves.put(tensor, LeafRecord(self.leaves, tensor))
+
+    def can_read(self, tensor: Tensor) -> bool:
+        """Say whether a tensor has values, and its engine has the ops with which to read them."""
+        return self.extras.api is not None and self.engine.storage(tensor) is not None
 
     def are_finite(self, tensors: Sequence[Tensor]) -> list[bool]:
         """This is `engine.is_finite` for several tensors, and waits for their device only once."""

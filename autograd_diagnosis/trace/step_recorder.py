@@ -107,14 +107,14 @@ class StepRecorder(Recorder):
             return
         self._has_new_passes = True
         for root in backward.roots:
-            if self._can_read(root) and root.numel() == 1 and root.is_floating_point():
+            if self.state.can_read(root) and root.numel() == 1 and root.is_floating_point():
                 self._unread_losses.append((backward.record, self.engine.copy(root)))
         del self._unread_losses[:-MAX_PASSES]
 
     def gradients_clipped(self, clipping: Clipping) -> None:
         total = clipping.total_norm
         record = ClipRecord(clipping.site, float(clipping.limit), is_by_norm=total is not None)
-        is_readable = total is not None and self._can_read(total)
+        is_readable = total is not None and self.state.can_read(total)
         clip = _Clip(record, self.engine.copy(total) if is_readable else None, now())
         leaves = [self.state.leaf(x) for x in clipping.parameters if x.is_leaf and x.requires_grad]
         if record.limit != math.inf:  # Such a call only reads the norm.
@@ -166,9 +166,6 @@ class StepRecorder(Recorder):
     def cell_started(self) -> None:
         self._timeline = None
         self._timelines_by_pass.clear()
-
-    def _can_read(self, tensor: Tensor) -> bool:
-        return self.state.extras.api is not None and self.engine.storage(tensor) is not None
 
     def _measure(self, step: OptimizerEvent) -> None:
         record, groups = step.record, step.optimizer.param_groups

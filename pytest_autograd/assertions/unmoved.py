@@ -9,13 +9,13 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.explain.nodes import dtype_of
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
+from autograd_diagnosis.model.words import weights as counted
 from autograd_diagnosis.recorders.cuts import leaves_behind, likeliest_first
 from autograd_diagnosis.source.definitions import attribute_definition, definition_of
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.events import CompiledSite
-from autograd_diagnosis.trace.evidence import listed
-from autograd_diagnosis.trace.evidence import weights as counted
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from pytest_autograd.assertions.weight_log import Weight, WeightLog

@@ -2,10 +2,9 @@
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.nodes import describe
-from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.sites import Site, stack_of_error
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
@@ -23,8 +22,7 @@ class BackwardCall(Check):
     def program_failed(self, failure: Failure) -> None:
         error = failure.error
         tensors = [each for each in error.tensors if isinstance(each, self.engine.tensor_type)]
-        entries = reversed(traceback_entries(error.exception.__traceback__))
-        call = Site("backward", [x for at in entries for x in (at.tb_frame.f_code, at.tb_lasti)])
+        call = Site("backward", stack_of_error(error.exception))
         if error.problem is Problem.NOT_A_SCALAR and tensors:
             self.report(self._explain_no_scalar(call, tensors[0]))
         elif error.problem is Problem.GIVEN_GRADIENT_SHAPE and len(tensors) == 2:

@@ -11,7 +11,7 @@ from autograd_diagnosis.explain.nodes import dtype_of, in_backward, when_called
 from autograd_diagnosis.model.errors import traceback_entries
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.sites import Site
+from autograd_diagnosis.source.sites import Site, stack_of_error
 from autograd_diagnosis.source.spans import Location, locate
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Tensor
@@ -120,9 +120,7 @@ class BackwardError(Check):
     def _explain_raise(
         self, backward: Backward, error: EngineError, who: str, forward: Site | None
     ) -> Diagnosis:
-        entries = reversed(traceback_entries(error.exception.__traceback__))
-        stack = [part for entry in entries for part in (entry.tb_frame.f_code, entry.tb_lasti)]
-        site = Site("raise", [*stack, *backward.site.stack])
+        site = Site("raise", [*stack_of_error(error.exception), *backward.site.stack])
         location = self.spans.locate(site)
         source = "".join(location.lines[location.start[0] - 1 : location.end[0]])
         if error.problem is Problem.USED_TUPLE and "saved_tensors" in source:

@@ -109,7 +109,7 @@ class Checkpoint(Check):
         first, again = log.difference
         op = op_named(again.site.op).spoken
         others = []
-        if self.spans.place(first.site) == self.spans.place(again.site):
+        if self.spans.is_same_line(first.site, again.site):
             label = f"{first.results} in the forward pass, {again.results} when recomputed"
             message = f"{op} gave another result when its checkpoint was recomputed"
         else:

@@ -19,7 +19,7 @@ MAX_CALLS = 256
 _COMPARISONS = ("allclose", "eq", "equal", "isclose", "ne")
 
 
-class Source(NamedTuple):
+class GradientSource(NamedTuple):
     """The pass that a gradient comes from, and the cuts between its loss and that weight."""
 
     number: int
@@ -35,10 +35,12 @@ class FailedComparison(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._cuts = context.check(Cuts)
-        self._sources: WeakTable[frozenset[Source]] = WeakTable()  # Also of what they lead to.
+        self._sources: WeakTable[frozenset[GradientSource]] = (
+            WeakTable()
+        )  # Also of what they lead to.
         self._cut_off: WeakTable[Cut] = WeakTable()  # Weights that have got no gradient.
         # The latest call at each site that was given such tensors.
-        self._uses: dict[tuple[int, ...], tuple[Site, frozenset[Source]]] = {}
+        self._uses: dict[tuple[int, ...], tuple[Site, frozenset[GradientSource]]] = {}
         self._compared_weights: dict[tuple[int, ...], tuple[Site, Cut]] = {}
 
     def backward_finished(self, backward: Backward) -> None:
@@ -59,7 +61,7 @@ class FailedComparison(Check):
             if gradient is not None:
                 leaf = self.state.leaves.find(tensor)
                 cuts = frozenset(cut for cut, leaves in behind.items() if leaf in leaves)
-                self._sources.put(gradient, frozenset([Source(backward.number, cuts)]))
+                self._sources.put(gradient, frozenset([GradientSource(backward.number, cuts)]))
         for cut, leaves in behind.items():
             for each in leaves:
                 is_untrained = each.is_in_optimizer and not each.last_backward_with_gradient
@@ -84,7 +86,10 @@ class FailedComparison(Check):
             return
         failing = failure.statements
         sources = {
-            x for site, each in self._uses.values() if failing.made(site, True) for x in each
+            x
+            for site, each in self._uses.values()
+            if failing.made(site, also_through_helpers=True)
+            for x in each
         }
         if len({each.number for each in sources}) < 2 and self._sources:
             values = failing.mentioned_values()
@@ -94,15 +99,15 @@ class FailedComparison(Check):
             self._note(Kind.GRADIENT_MISMATCH, cut, f" {outcome}")
             return
         for site, cut in self._compared_weights.values():
-            if failing.made(site, True):
+            if failing.made(site, also_through_helpers=True):
                 outcome = "so the weight that the failed assertion compares got no gradient"
                 self._note(Kind.NO_GRADIENT, cut, f", {outcome}")
                 return
 
-    def _sources_of(self, tensors: Iterable[object]) -> frozenset[Source]:
+    def _sources_of(self, tensors: Iterable[object]) -> frozenset[GradientSource]:
         return frozenset().union(*filter(None, map(self._sources.find, tensors)))
 
-    def _cut_of_one_side(self, sources: set[Source]) -> Cut | None:
+    def _cut_of_one_side(self, sources: set[GradientSource]) -> Cut | None:
         """Two calls of one function have other stacks, so cuts are told apart by their line."""
         sides: dict[int, dict[str, Cut]] = {}
         for number, cuts in sources:

@@ -17,7 +17,6 @@ from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.engine import Node
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Assignment, Backward, tensors_in
-from autograd_diagnosis.trace.evidence import listed
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
@@ -99,7 +98,7 @@ class FreedGraph(Check):
         if record is None or not new:
             return None
         stored = record.check_data.get(StoredAttribute) or self._kept_by_a_module(record)
-        is_same_line = self.spans.place(earlier) == self.spans.place(backward.site)
+        is_same_line = self.spans.is_same_line(earlier, backward.site)
         is_cache = stored is not None and self._has_run_again(stored, new, backward)
         if not (is_cache or (is_same_line and earlier.op != "grad")):
             return None
@@ -153,7 +152,7 @@ class FreedGraph(Check):
         for depth, (code, offset) in enumerate(() if is_state else site.frames()):
             if self.spans.is_user_code(code.co_filename) and (id(code), offset) not in shared:
                 is_innermost = (code, offset) == self.spans.user_frames(site)[0]
-                return site if is_innermost else Site(site.op, site.stack[2 * depth :])
+                return site if is_innermost else site.outer(depth)
         return site
 
     def _split_graph(
@@ -186,9 +185,9 @@ class FreedGraph(Check):
         site = carried.site if stored is None else stored.site
         location = spans.locate(site)
         if stored is not None and location.statement is not None:
-            location = stored.location or location.of(location.statement)
+            location = stored.location or location.whole_statement()
         what = f"`{stored.attribute}`" if stored else f"the result of {op_named(made.op).spoken}"
-        is_same_line = spans.place(earlier) == spans.place(backward.site)
+        is_same_line = spans.is_same_line(earlier, backward.site)
         who = "an earlier run of this line" if is_same_line else "this"
         others = [spans.span(earlier, Role.STEP, f"{who} freed its graph")]
         if spans.locate(made).statement is not location.statement:
@@ -216,8 +215,8 @@ class FreedGraph(Check):
         statement = location.statement
         if not carried.is_state and (leaf_last := make_leaf_last(location)) is not None:
             value, text = leaf_last
-            assert statement is not None and value.expression is not None
-            fixed = location.of(statement).replacing(value.expression, text)
+            assert value.expression is not None
+            fixed = location.whole_statement().replacing(value.expression, text)
             return f"make the leaf last: write `{fixed}`", fixed if stored else ""
         if not carried.is_state:
             behind = map(self.engine.leaf, nodes_behind([carried.node]))
@@ -229,7 +228,7 @@ class FreedGraph(Check):
                     "it depends on no weight that an optimizer trains, so `.detach()` it here",
                     "",
                 )
-            names = listed([self.name_of(leaf) for leaf in leaves])
+            names = self.names_of(leaves)
             return f"compute it anew in each step; `.detach()` would keep {names} from learning", ""
         is_plain = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)
         if stored and statement and is_plain and not (stored.is_repeated or stored.is_tuple):
@@ -266,7 +265,7 @@ class FreedGraph(Check):
         self, backward: Backward, forward: Site, earlier: Site, notes: list[str]
     ) -> Diagnosis:
         spans = self.spans
-        is_same_line = spans.place(earlier) == spans.place(backward.site)
+        is_same_line = spans.is_same_line(earlier, backward.site)
         if earlier.op == "grad" and is_same_line:
             help = "to differentiate one forward pass several times, pass `retain_graph=True`"
         elif earlier.op == "grad":

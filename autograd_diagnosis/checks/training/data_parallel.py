@@ -6,12 +6,12 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.explain.nodes import in_backward
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.recorders.cuts import Cuts, leaves_behind, likeliest_first
 from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.errors import EngineError, Problem
 from autograd_diagnosis.trace.events import Backward, Failure, ParallelForward
-from autograd_diagnosis.trace.evidence import listed, weights
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
 
@@ -40,9 +40,7 @@ class DataParallel(Check):
         self._last_pass = 0
 
     def model_wrapped(self, event: ParallelForward) -> None:
-        parameters = [each for each in event.wrapper.parameters() if each.requires_grad]
-        uses = {self.state.leaf(each): self._uses.watch(each, self) for each in parameters}
-        self._replicas.put(event.wrapper, Replica(uses))
+        self._replicas.put(event.wrapper, Replica(self._uses.watch_model(event.wrapper, self)))
 
     def wrapper_called(self, event: ParallelForward) -> None:
         if id(event.wrapper) not in self._replicas:
@@ -71,7 +69,7 @@ class DataParallel(Check):
         ]
         if not twice or (site := twice[0][1].last_forward_site) is None:
             return
-        names = listed([self.name_of(leaf.tensor) for leaf, _ in twice])
+        names = self.names_of(leaf.tensor for leaf, _ in twice)
         help = "add the losses, and call backward once for each forward pass"
         if backward.outer is not None or outermost.serial < twice[0][0].last_backward_with_gradient:
             help = "pass `use_reentrant=False` to each checkpoint around these weights"
@@ -104,12 +102,9 @@ class DataParallel(Check):
             (m for m in reached if m.is_sure and leaf in leaves_behind(m.cut)), leaf
         )
         if marks:
-            site, label, others = (
-                marks[0].cut.site,
-                "the graph is cut here",
-                switch_of(spans, marks[0].cut),
-            )
-            what, help = describe_cut(spans, marks[0].cut)
+            cut = marks[0].cut
+            site, label, others = cut.site, "the graph is cut here", switch_of(spans, cut)
+            what, help = describe_cut(spans, cut)
         elif use.site is not None and use.time > replica.synced_call_at:
             site, location = self._uses.dropped_result(use.site) or (use.site, None)
             what, label = "a result does not reach the loss", "the loss does not depend on this"
@@ -119,7 +114,7 @@ class DataParallel(Check):
             help = "remove the layer, or freeze it with `requires_grad_(False)` before wrapping"
         else:
             return None
-        names = listed([self.name_of(each.tensor) for each in missed])
+        names = self.names_of(each.tensor for each in missed)
         return self.diagnose(
             Kind.BROKEN_GRAPH,
             f"{what}, so DistributedDataParallel waits in vain for {weights(len(missed))}",

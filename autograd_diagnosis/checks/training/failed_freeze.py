@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.recorders.freeze_flags import FreezeFlags, is_freeze_flag
 from autograd_diagnosis.source.search import loaded_files, statements_in
 from autograd_diagnosis.source.sites import Site
@@ -14,7 +15,7 @@ from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.actors import Actor
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import WeakTable
@@ -145,11 +146,9 @@ class FailedFreeze(EvidenceCheck):
         return self._attribute_lines[name]
 
     def _explain(self, step: OptimizerEvent, attempt: FreezeAttempt, count: int) -> Diagnosis:
-        location, fix = attempt.location, ""
-        if (statement := location.statement) is not None:
-            location = location.of(statement)
+        location, fix = attempt.location.whole_statement(), ""
         help = "call `requires_grad_(False)` on the parameters"
-        owner = _flagged_object(statement, attempt.is_on_alias)
+        owner = _flagged_object(attempt.location.statement, attempt.is_on_alias)
         if owner is not None:
             fix = f"{location.text(owner)}.requires_grad_(False)"
         elif attempt.is_on_alias:
@@ -157,7 +156,7 @@ class FailedFreeze(EvidenceCheck):
                 ", and take them from `named_parameters()`: `state_dict()`, `.data` and "
                 "`detach()` give aliases"
             )
-        names = listed([self.name_of(tensor) for tensor in attempt.trained])
+        names = self.names_of(attempt.trained)
         notes = [f"{names} got gradients in {self.steps_of(step, count)}"]
         if attempt.is_uncertain:
             notes.append(f"several lines set `{attempt.attribute}`, so the line is uncertain")

@@ -13,6 +13,7 @@ from autograd_diagnosis.explain.variables import (
     tensors_of_program,
 )
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import quoted
 from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
@@ -106,7 +107,7 @@ class GraphGrowth(EvidenceCheck):
             if cause.is_chain
             else "this tensor is kept with its graph",
             location=cause.location,
-            help=f"write `{' '.join(fix.split())}`"
+            help=f"write {quoted(fix)}"
             if fix
             else "store `.item()` or `.detach()` of each tensor, not the tensor itself",
             fix=fix,

@@ -98,7 +98,7 @@ class IneffectiveClip(EvidenceCheck):
 
     def _fault(self, step: OptimizerEvent, clip: _Clip) -> Explain | None:
         record = step.record
-        norm = math.hypot(*(each.gradient_norm or 0.0 for each in record.weights))
+        norm = record.gradient_norm
         if not norm:
             return None
         if clip.gradients_from > self._log.last_step(step.optimizer)[0]:
@@ -121,10 +121,7 @@ class IneffectiveClip(EvidenceCheck):
             return True
         if not (clip.is_by_norm and clip.gradients_from and clip.limit > _FAR * norm):
             return False
-        location = self.spans.locate(clip.site)  # To drop a result makes no event.
-        is_dropped = (
-            isinstance(x := location.statement, ast.Expr) and x.value is location.expression
-        )
+        is_dropped = self.spans.locate(clip.site).is_result_unused  # That makes no event.
         return not is_dropped or bool(self.spans.library_spans(clip.site))
 
     def _explain_moment(
@@ -173,7 +170,7 @@ class IneffectiveClip(EvidenceCheck):
 def _with_unscale(clip: Location, step: Location) -> str:
     """Return the clip with `unscale_` before it, where the scaler's step follows in its block."""
     statement, outer = clip.statement, clip.enclosing()[:-2]
-    if not isinstance(statement, ast.Expr) or statement.value is not clip.expression:
+    if statement is None or not clip.is_result_unused:
         return ""
     if clip.syntax is None or outer != step.enclosing()[:-2] or clip.start[1] != step.start[1]:
         return ""

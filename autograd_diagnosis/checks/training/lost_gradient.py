@@ -9,8 +9,9 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import PassRecord, StepRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.trace.events import OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable
 
@@ -76,7 +77,7 @@ class LostGradient(EvidenceCheck):
         help = f"take this call out, and clear the gradients right after the step at {step_place}"
         at_step = self.spans.span(step.site, Role.STEP, "this step does not get them")
         assert lost.cleared_at is not None
-        names = listed([self.name_of(tensor) for tensor in lost.weights])
+        names = self.names_of(lost.weights)
         return self.diagnose(
             Kind.LOST_GRADIENT,
             f"the gradients of {weights(len(lost.weights))} are cleared before anything uses them",

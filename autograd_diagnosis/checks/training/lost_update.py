@@ -8,11 +8,12 @@ from autograd_diagnosis.explain.nodes import dtype_of
 from autograd_diagnosis.history.record import StepRecord, WeightRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck, Explain
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
 from autograd_diagnosis.trace.tables import WeakTable
@@ -96,7 +97,7 @@ class LostUpdate(EvidenceCheck):
             "this steps with a rate of 0",
             help="make the schedule as long as the run, counted in the unit by which it is "
             "advanced (steps or epochs), and advance it from the first step",
-            notes=[f"{self._names(tensors)} had gradients in {self.steps_of(step, count)}"],
+            notes=[f"{self.names_of(tensors)} had gradients in {self.steps_of(step, count)}"],
         )
 
     def _explain_rounding(
@@ -130,7 +131,7 @@ class LostUpdate(EvidenceCheck):
             f"this steps with a rate of {rate:g}",
             help=help,
             notes=[
-                f"{self._names(lost)} did not change in {self.steps_of(step, count)}",
+                f"{self.names_of(lost)} did not change in {self.steps_of(step, count)}",
                 f"near {size:.3g}, {dtype} has a gap of about {size * _EPSILON[dtype]:.1g} "
                 "between two numbers",
             ],
@@ -146,7 +147,7 @@ class LostUpdate(EvidenceCheck):
             step.site,
             "this update does not last",
             help="load or reset the weights once, before the loop",
-            notes=[f"{self._names(tensors)} did not change over {self.steps_of(step, count)}"],
+            notes=[f"{self.names_of(tensors)} did not change over {self.steps_of(step, count)}"],
             others=[self.spans.span(write, Role.STEP, "this puts the old values back")]
             if write
             else [],
@@ -166,9 +167,6 @@ class LostUpdate(EvidenceCheck):
         peaks = space.read([abs(space.values(each)).max() for each in filled])
         by_id = dict(zip(map(id, filled), peaks, strict=True))
         return [float(by_id.get(id(each), 0.0)) for each in tensors]
-
-    def _names(self, tensors: list[Tensor]) -> str:
-        return listed([self.name_of(tensor) for tensor in tensors])
 
 
 def _highest_rate(record: StepRecord) -> float:

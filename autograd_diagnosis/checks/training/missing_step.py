@@ -7,11 +7,12 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import PassRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed, weights
 from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
-from autograd_diagnosis.trace.evidence import LONG_RUN, MIN_STEPS, listed, weights
+from autograd_diagnosis.trace.evidence import LONG_RUN, MIN_STEPS
 from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import Op

@@ -5,10 +5,11 @@ import functools
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Tensor, is_all_zero
 from autograd_diagnosis.trace.events import Backward, Call, Clearing, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable

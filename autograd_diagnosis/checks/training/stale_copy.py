@@ -6,10 +6,11 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import blocks_around
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import Node, Tensor
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
@@ -87,7 +88,7 @@ class StaleCopy(EvidenceCheck):
             location = next(reversed(blocks_around(self.spans, step.site, ["autocast"])), None)
         if location is not None:
             others = [self.spans.span(site, Role.STEP, "this goes on using the first casts")]
-        names = listed([self.name_of(each) for each in stale])
+        names = self.names_of(stale)
         return self.diagnose(
             Kind.LOST_UPDATE,
             f"the forward pass never sees the updates of {weights(len(stale))}",

@@ -5,8 +5,9 @@ import ast
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.trace.events import OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 
 
 class StaleGradient(EvidenceCheck):
@@ -32,7 +33,7 @@ class StaleGradient(EvidenceCheck):
                 optimizer = location.text(receiver)
         with_gradient = [each for each in step.record.weights if each.gradient_norm is not None]
         stale = [each.tensor for each in with_gradient if each.has_stale_gradient]
-        names = listed([self.name_of(tensor) for tensor in stale])
+        names = self.names_of(stale)
         notes = [f"the gradients of {names} piled up in {self.steps_of(step, count)}"]
         if cleared := len(with_gradient) - len(stale):
             notes.append(f"the gradients of the other {weights(cleared)} are cleared")

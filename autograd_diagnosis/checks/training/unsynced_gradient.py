@@ -11,6 +11,7 @@ from typing import Any
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed, weights
 from autograd_diagnosis.recorders.uses import Use, Uses
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import (
@@ -20,7 +21,7 @@ from autograd_diagnosis.trace.events import (
     ParallelForward,
     Reduction,
 )
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import Op
 from autograd_diagnosis.trace.tables import LeafRecord, WeakTable, now
@@ -54,9 +55,7 @@ class UnsyncedGradient(EvidenceCheck):
         self._reduced_at = 0  # The last time that the program itself shared gradients or weights.
 
     def model_wrapped(self, event: ParallelForward) -> None:
-        parameters = [each for each in event.wrapper.parameters() if each.requires_grad]
-        uses = {self.state.leaf(each): self._uses.watch(each, self) for each in parameters}
-        self._replicas.put(event.wrapper, Replica(uses))
+        self._replicas.put(event.wrapper, Replica(self._uses.watch_model(event.wrapper, self)))
 
     def wrapper_called(self, event: ParallelForward) -> None:
         if id(event.wrapper) not in self._replicas:
@@ -149,7 +148,7 @@ class UnsyncedGradient(EvidenceCheck):
         else:
             site, label = replica.call, "the backward pass of this call averages nothing"
             help = "wrap the model last: do not cast, move or replace its weights afterwards"
-        names = listed([self.name_of(leaf.tensor) for leaf in unsynced])
+        names = self.names_of(leaf.tensor for leaf in unsynced)
         return self.diagnose(
             Kind.UNSYNCED_GRADIENT,
             f"each rank steps {weights(len(unsynced))} with gradients of its own",
@@ -242,4 +241,4 @@ def _call_of_model(use: Site, model: Any) -> Site:
         for member in vars(kind).values()
     }
     depths = [depth for depth, (code, _) in enumerate(use.frames()) if code in methods]
-    return Site(use.op, use.stack[2 * (depths[-1] + 1) :]) if depths else use
+    return use.outer(depths[-1] + 1) if depths else use

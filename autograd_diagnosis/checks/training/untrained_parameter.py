@@ -6,9 +6,10 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.accidents import Accident, Accidents
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed, weights
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 
 

@@ -7,9 +7,9 @@ from autograd_diagnosis.checks.errors.non_finite.check import NonFinite
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.errors import wrapped_errors
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import OptimizerEvent
-from autograd_diagnosis.trace.evidence import listed
 from autograd_diagnosis.trace.handler import Context
 from pytest_autograd.rerun.rewind.harm import Harm, NonFiniteValues
 from pytest_autograd.rerun.rewind.noter import Noter

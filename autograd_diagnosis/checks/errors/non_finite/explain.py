@@ -32,7 +32,7 @@ def explain_taints(check: Check, taints: Taints, victim: str, site: Site | None)
         for other in others
         if not other.is_deliberate
         and other.is_nan == taint.is_nan
-        and spans.place(other.origin.site) != spans.place(origin.site)
+        and not spans.is_same_line(other.origin.site, origin.site)
     ]
 
     notes = []

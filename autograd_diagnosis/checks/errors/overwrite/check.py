@@ -56,8 +56,8 @@ class Overwrite(Check):
         is_versioned = saved.need is not Need.UNVERSIONED
         if is_versioned and self.engine.version(tensor) != saved.version:
             return ()  # The engine will raise.
-        inputs = reads.read_for(self.engine, run.node, tensor) if is_versioned else None
-        inputs = range(len(run.node.next_functions)) if inputs is None else inputs
+        all_inputs = range(len(run.node.next_functions))
+        inputs = reads.read_for(self.engine, run.node, tensor) if is_versioned else all_inputs
         return inputs if inputs and self._tracker.has_changed(saved) else ()
 
     def _explain_conflict(

@@ -12,6 +12,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis, Stack
 from autograd_diagnosis.explain.nodes import describe
 from autograd_diagnosis.model.finding import Role, Span
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import quoted
 from autograd_diagnosis.recorders.saved_tensors import Saved, Write
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Spans
@@ -57,7 +58,7 @@ def explain_overwrite(
             help = help_for_step(spans, forward, backward, _count_optimizers(check, nodes) > 1)
         elif rewrite := copying_rewrite(spans, writer, savers):
             location, lines = rewrite
-            help = "write " + ", and then ".join(f"`{' '.join(each.split())}`" for each in lines)
+            help = "write " + ", and then ".join(map(quoted, lines))
             fix = location.as_statements(lines) if kind is Kind.INPLACE_CONFLICT else ""
         else:
             help = help_for_write(spans, writer, forward, backward)

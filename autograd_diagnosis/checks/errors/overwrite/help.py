@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Sequence
 
+from autograd_diagnosis.model.words import quoted
 from autograd_diagnosis.source.fixes import copy_reads, out_of_place, write_at
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location, Spans
@@ -81,7 +82,7 @@ def copying_rewrite(
         if not statement.base.isidentifier():
             return None
         lines.insert(0, f"{statement.base} = {statement.base}.clone()")
-    return location.of(location.statement), lines
+    return location.whole_statement(), lines
 
 
 def help_for_write(spans: Spans, site: Site, forward: Site, backward: Site) -> str:
@@ -121,7 +122,7 @@ def rewritten_write(spans: Spans, site: Site) -> str:
         return ""
     rewrite = out_of_place(location.syntax, location.start, location.end)
     if rewrite is not None:
-        return f"write `{' '.join(rewrite.text.split())}`"
+        return f"write {quoted(rewrite.text)}"
     if any(keyword.arg == "out" for keyword in getattr(location.expression, "keywords", ())):
         return "drop `out=` and bind the result to the name, so that the old tensor stays as it is"
     return ""

@@ -12,10 +12,9 @@ from autograd_diagnosis.trace.events import Backward, Call
 from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import nodes_behind, parents_of, record_of
 from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.ops import op_named
+from autograd_diagnosis.trace.ops import SUMS, op_named
 from autograd_diagnosis.trace.tables import NodeRecord, WeakTable, now
 
-_SUMS = ("add", "sub", "subtract")
 _CASTS = ("clone", "contiguous", "double", "float", "to", "type", "type_as")
 _DISTANCES = ("abs", "pow", "square", "mul", "mean", "sum", "norm", *_CASTS)
 
@@ -138,7 +137,7 @@ class LossBroadcast(EvidenceCheck):
         if not (broadcast.has_varied or broadcast.is_intended):
             constants = [each for each in (column, flat) if not each.requires_grad]
             broadcast.has_varied = all(map(self._has_different_rows, constants))
-        is_sum = call.op.plain in _SUMS
+        is_sum = call.op.plain in SUMS
         return Square(broadcast, is_added, is_sum, not broadcast.has_varied, prediction)
 
     def _has_different_rows(self, tensor: Tensor) -> bool:
@@ -184,7 +183,7 @@ class LossBroadcast(EvidenceCheck):
                 broadcast.meets_column = broadcast.meets_column or call.site
         is_alone = not others and len(set(found)) == 1
         is_scaled = op.is_linear and not others and len(found) == 1 and not _is_divisor(call)
-        stays_a_sum = op.plain in (*_SUMS, *_CASTS) or op.aliases or is_scaled
+        stays_a_sum = op.plain in (*SUMS, *_CASTS) or op.aliases or is_scaled
         return square._replace(
             is_sum=stays_a_sum and all(each.is_sum for each in found),
             is_uniform=square.is_uniform and is_alone,

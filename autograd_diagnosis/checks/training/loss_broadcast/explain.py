@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import quoted
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.source.syntax import as_operand
@@ -47,7 +48,7 @@ def explain_broadcast(check: Check, broadcast: Broadcast, reduction: Site, count
     elif broadcast.meets_flat is not None and broadcast.meets_column is not None:
         help += f", here and at {spans.place(broadcast.meets_column)}"
     elif fix := _with_equal_shapes(location, broadcast):
-        help = f"write `{' '.join(fix.split())}`"
+        help = f"write {quoted(fix)}"
     if spans.locate(reduction) != location:
         others.append(spans.span(reduction, Role.STEP, "all of its elements go into the loss"))
     return check.diagnose(

@@ -11,7 +11,6 @@ from autograd_diagnosis.model.kinds import Kind
 from autograd_diagnosis.recorders.attention import ATTENTION_OPS, is_causal
 from autograd_diagnosis.recorders.loss_terms import CLASS_LOSSES, LossTerms, ignore_index
 from autograd_diagnosis.recorders.shifted_targets import count_matches
-from autograd_diagnosis.source.sites import live_frames
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent, tensors_in
 from autograd_diagnosis.trace.evidence import EvidenceCheck
@@ -122,12 +121,9 @@ class UnshiftedTargets(EvidenceCheck):
                     self._aligned.put(result, shape)
 
     def _recurrent_module(self, call: Call) -> Any:
-        frames = (x for x in live_frames(call.frame) if x.f_code is self.engine.module_call)
-        variables = next((frame.f_locals for frame in frames), {})
-        module, inputs = (
-            variables.get("self"),
-            tensors_in(variables.get("args", ()), self.engine.tensor_type),
-        )
+        variables = next((frame.f_locals for frame in call.sites.module_frames(call.frame)), {})
+        module = variables.get("self")
+        inputs = tensors_in(variables.get("args", ()), self.engine.tensor_type)
         # A decoder that gets the tokens only through its first state has to remember them.
         reads_tokens = bool(inputs) and id(inputs[0]) in self._aligned
         is_recurrent = isinstance(module, self.state.extras.api.nn.RNNBase)

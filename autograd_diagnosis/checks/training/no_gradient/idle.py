@@ -9,10 +9,11 @@ from autograd_diagnosis.explain.accidents import Accidents
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
 from autograd_diagnosis.recorders.cuts import Cuts
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Backward, OptimizerEvent
-from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck, listed
+from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.tables import WeakTable, now
 

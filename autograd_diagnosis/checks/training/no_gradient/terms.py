@@ -9,6 +9,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.model.finding import Role
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.recorders.cuts import (
     Cut,
     Cuts,
@@ -20,12 +21,14 @@ from autograd_diagnosis.recorders.cuts import (
 from autograd_diagnosis.source.flow import flows_into
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
-from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck, weights
+from autograd_diagnosis.trace.evidence import MIN_STEPS, EvidenceCheck
 from autograd_diagnosis.trace.graph import parents_of, record_of
 from autograd_diagnosis.trace.handler import Context
-from autograd_diagnosis.trace.ops import Op, op_named
+from autograd_diagnosis.trace.ops import SUMS, Op, op_named
 from autograd_diagnosis.trace.step_recorder import StepRecorder
 from autograd_diagnosis.trace.tables import NodeRecord
+
+_ADD_TERMS = (*SUMS, "stack")
 
 
 class ConstantTerm(NamedTuple):
@@ -52,7 +55,7 @@ class TermsWithoutGraph(EvidenceCheck):
         self._flows: dict[tuple[Cut, tuple[int, ...]], bool] = {}
 
     def wants(self, op: Op) -> bool:
-        return op.plain in ("add", "sub", "subtract", "stack")
+        return op.plain in _ADD_TERMS
 
     def after_op(self, call: Call) -> None:
         cuts = self._cuts
@@ -125,8 +128,8 @@ class TermsWithoutGraph(EvidenceCheck):
         cut = mark.cut
         if cut.is_freeze:
             return False
-        is_detached_by_name = cut.is_of_leaves and self.spans.is_direct(cut.site)
-        if is_detached_by_name and is_stop_gradient(cut):
+        is_explicit_on_weights = cut.is_of_leaves and self.spans.is_direct(cut.site)
+        if is_explicit_on_weights and is_stop_gradient(cut):
             return False
         # A term may have had a pass of its own, and be added only to report the total.
         if cut.site.op != "grad" and any(record.ran_in for record in cut.sources[:1]):
@@ -141,7 +144,7 @@ class TermsWithoutGraph(EvidenceCheck):
         if self._may_be_fixed(cut):
             return None
         what, help = describe_cut(self.spans, cut)
-        held = sum(leaf.is_in_optimizer for leaf in leaves_behind(cut))
+        count_of_weights = sum(leaf.is_in_optimizer for leaf in leaves_behind(cut))
         added = self.spans.span(added_at, Role.STEP, "it joins the loss as a constant")
         diagnosis = self.diagnose(
             Kind.NO_GRADIENT,
@@ -150,7 +153,7 @@ class TermsWithoutGraph(EvidenceCheck):
             "the graph is cut here",
             help=help,
             notes=[
-                f"the term depends on {weights(held)}, "
+                f"the term depends on {weights(count_of_weights)}, "
                 f"and sent no gradient in {self.steps_of(step, count)}"
             ],
             others=[added, *switch_of(self.spans, cut)],
@@ -166,6 +169,6 @@ def _is_trained_otherwise(cut: Cut) -> bool:
 def _passes_terms_on(record: NodeRecord, parents: int) -> bool:
     """A constant that is multiplied by something with a graph does change a gradient."""
     op = op_named(record.site.op)
-    if op.plain in ("add", "sub", "subtract", "stack"):
+    if op.plain in _ADD_TERMS:
         return True
     return parents == 1 and (op.is_linear or op.views or op.plain in ("float", "to"))

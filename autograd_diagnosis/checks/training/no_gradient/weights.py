@@ -8,6 +8,7 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.history.record import StepRecord, WeightRecord
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import weights
 from autograd_diagnosis.recorders.cuts import (
     Cut,
     Cuts,
@@ -22,7 +23,7 @@ from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.trace.actors import Actor, actor_at
 from autograd_diagnosis.trace.engine import Tensor, is_all_zero
 from autograd_diagnosis.trace.events import Backward, NodeRun, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed, weights
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import parents_of
 from autograd_diagnosis.trace.handler import Context
 from autograd_diagnosis.trace.ops import op_named
@@ -198,7 +199,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         cause = suspect.cause
         assert cause is not None
         what = "only gradients of exactly zero" if suspect.has_zeros else "no gradient"
-        names = listed([self.name_of(tensor) for _, tensor in group])
+        names = self.names_of(tensor for _, tensor in group)
         return self.diagnose(
             Kind.NO_GRADIENT,
             f"{cause.message}, so {weights(len(group), 'gets', 'get')} {what}",

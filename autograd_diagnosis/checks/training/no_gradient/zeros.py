@@ -7,11 +7,12 @@ from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithou
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.history.record import StepRecord
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import listed
 from autograd_diagnosis.recorders.cuts import Cuts
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.engine import is_all_zero
 from autograd_diagnosis.trace.events import Backward, Call, OptimizerEvent
-from autograd_diagnosis.trace.evidence import EvidenceCheck, listed
+from autograd_diagnosis.trace.evidence import EvidenceCheck
 from autograd_diagnosis.trace.graph import nodes_behind
 from autograd_diagnosis.trace.handler import Context, Gate
 from autograd_diagnosis.trace.ops import Op

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_diagnosis.source.sites import Site, live_frames
+from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.containers import tensors_of
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call, Fetch
@@ -140,7 +140,7 @@ class StepData:
         return is_new
 
     def _outermost_call(self, call: Call) -> Site:
-        frames = [x for x in live_frames(call.frame) if x.f_code is self._engine.module_call]
+        frames = list(call.sites.module_frames(call.frame))
         return self._state.sites.capture("forward", frames[-1].f_back) if frames else call.site
 
     def _add(self, found: list[Data], tensor: Tensor, site: Site) -> None:

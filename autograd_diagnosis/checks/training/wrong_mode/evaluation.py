@@ -6,7 +6,7 @@ from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.source.sites import Site, live_frames
+from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.check import Check
 from autograd_diagnosis.trace.events import Assignment, Call, Fetch, OptimizerEvent
 from autograd_diagnosis.trace.evidence import MIN_STEPS
@@ -87,7 +87,7 @@ class EvaluationInTraining(Check):
     def _note_layer(self, call: Call) -> None:
         if self.engine.is_grad_enabled() or not call.results or not call.results[-1].ndim:
             return
-        frames = [x for x in live_frames(call.frame) if x.f_code is self.engine.module_call]
+        frames = list(call.sites.module_frames(call.frame))
         if not frames or self.state.thread.in_function:
             return
         layer, outermost = frames[0].f_locals["self"], frames[-1].f_locals["self"]
@@ -129,7 +129,7 @@ class EvaluationInTraining(Check):
         forwards = list(dict.fromkeys(filter(None, sources)))
         if not forwards:
             return False
-        is_inside = any(x.f_code is self.engine.module_call for x in live_frames(call.frame))
+        is_inside = any(call.sites.module_frames(call.frame))
         # A teacher's outputs may reach the training through NumPy.
         leaves = call.op.exits and call.operands[0].numel() > 1
         may_train = call.records or (leaves and not forwards[0].is_trained)

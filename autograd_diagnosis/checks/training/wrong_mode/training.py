@@ -6,6 +6,7 @@ from typing import Any
 
 from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.model.kinds import Kind
+from autograd_diagnosis.model.words import counted
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.trace.events import Assignment, Call, Fetch, ModuleCall, OptimizerEvent
 from autograd_diagnosis.trace.evidence import EvidenceCheck
@@ -49,8 +50,7 @@ class TrainingInEval(EvidenceCheck):
             self._latest = None
         elif earlier := self._evals.find(assignment.module):
             if earlier.step < self.collector.step_count and not earlier.was_repeated:
-                places = map(self.spans.place, (earlier.site, assignment.site))
-                earlier.was_repeated = len(set(places)) == 1
+                earlier.was_repeated = self.spans.is_same_line(earlier.site, assignment.site)
         else:
             if self._latest is None or self._latest.was_evaluated:
                 self._latest = _Eval(assignment.site, self.collector.step_count)
@@ -91,7 +91,8 @@ class TrainingInEval(EvidenceCheck):
         call = next(filter(None, map(self._evals.find, in_eval)), None)
         # An `eval()` since the last step may have come after this step's forward pass.
         if call is not None and call.step < last_step and self._is_an_accident(step, call):
-            self.weigh(step.identity, {"eval": functools.partial(self._explain, step, call)}, 1)
+            explain = functools.partial(self._explain, step, call)
+            self.weigh(step.identity, {"eval": explain}, unseen=1)
 
     def _is_an_accident(self, step: OptimizerEvent, call: _Eval) -> bool:
         modes, frames = step.record.modes, self.spans.user_frames(call.site)
@@ -113,7 +114,7 @@ class TrainingInEval(EvidenceCheck):
     def _explain(self, step: OptimizerEvent, call: _Eval, count: int) -> Diagnosis:
         modes = step.record.modes
         counts = {"dropout": modes.dropout_layers_in_eval, "norm": modes.norm_layers_in_eval}
-        layers = [f"{n} {kind} layer{'s' * (n > 1)}" for kind, n in counts.items() if n]
+        layers = [counted(n, f"{kind} layer") for kind, n in counts.items() if n]
         what = "the model" if modes.modules_in_eval == modes.modules else "a part of the model"
         when = "after the evaluation, before the next" if call.was_evaluated else "before the next"
         return self.diagnose(

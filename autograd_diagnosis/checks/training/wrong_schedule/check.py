@@ -136,7 +136,8 @@ class WrongSchedule(EvidenceCheck):
         earlier = [
             each
             for each in self._schedules[: self._schedules.index(schedule)]
-            if each.position and not each.began_with_state and self._is_same_line(each.made, made)
+            if each.position and not each.began_with_state
+            if each.made is not None and self.spans.is_same_line(each.made, made)
         ]
         if not earlier or earlier[-1].end or not schedule.has_rate_changed:
             return None
@@ -148,9 +149,6 @@ class WrongSchedule(EvidenceCheck):
             help="save the scheduler's `state_dict()` with the optimizer's, and load both",
             notes=[f"the earlier scheduler from this line had taken {earlier[-1].position} steps"],
         )
-
-    def _is_same_line(self, first: Site | None, second: Site) -> bool:
-        return first is not None and self.spans.place(first) == self.spans.place(second)
 
     def _if_overwritten(self, schedule: Schedule) -> Diagnosis | None:
         if schedule.stepped is None or schedule.ignored < MIN_STEPS or schedule.has_taken_effect:
