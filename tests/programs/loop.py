@@ -134,6 +134,17 @@ def test_dropout_layer_is_made_in_the_forward_pass():
     evaluate_in_eval_mode(*start(Layer(lambda x: nn.Dropout(0.2)(x))))  # <- cause
 
 
+def test_layer_that_follows_its_own_mode_is_outside_the_model():
+    """warning wrong-mode: keep this layer as an attribute"""
+
+    class Noise(nn.Module):
+        def forward(self, x):
+            return F.dropout(x, 0.2, training=self.training)  # <- cause
+
+    noise = Noise()
+    evaluate_in_eval_mode(*start(Layer(lambda x: noise(x))))
+
+
 def test_dropout_is_always_on_by_design():
     """clean"""
     evaluate_in_eval_mode(*start(Layer(lambda x: F.dropout(x, 0.2, training=True))))

@@ -119,9 +119,9 @@ class EvaluationInTraining(Check):
             return False
         if layer.training:  # A layer of the model itself was switched back on, as for MC dropout.
             return self.state.sites.modules.root(layer) is not model
-        return call.name == _ATTENTION or not _names_the_mode(
-            self.spans.locate(call.site).expression
-        )
+        if call.name == _ATTENTION:
+            return True
+        return not _names_the_mode(self.spans.locate(call.site).expression)
 
     def _follow(self, call: Call) -> bool:
         """Pass the mark on to an op's results. Return whether an operand had one."""
@@ -189,7 +189,7 @@ class EvaluationInTraining(Check):
         help = "keep this layer as an attribute of the model, so that `eval()` reaches it"
         if site.op == _ATTENTION:
             help = "pass `dropout_p=0.0` unless `self.training` is true"
-        elif self.spans.is_direct(site):
+        elif self.spans.is_direct(site) and not _names_the_mode(location.expression):
             help = "pass `training=self.training`"
             is_method = "self" in self.spans.user_frames(site)[0][0].co_varnames
             if is_method and isinstance(call := location.expression, ast.Call):
