@@ -24,6 +24,14 @@ class Course:
 
 
 @dataclass
+class TermCall:
+    """One way in which the program gets to a term's expression."""
+
+    stack: tuple[str, ...]  # The user's calls as text, innermost first.
+    weight: Course = field(default_factory=Course)
+
+
+@dataclass
 class TermRow:
     """The terms that one expression makes."""
 
@@ -32,7 +40,7 @@ class TermRow:
     place: str  # The file and line as they are shown, or a library's module.
     source: str
     is_in_library: bool
-    origins: set[TermOrigin] = field(default_factory=set)
+    origins: dict[TermOrigin, TermCall] = field(default_factory=dict)
     weight: Course = field(default_factory=Course)
     count: Course = field(default_factory=Course)
     value: Course = field(default_factory=Course)  # The mean over each step.

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from autograd_diagnosis.history.description import Course, Section, TermRow
@@ -15,6 +16,7 @@ MAX_SHOWN_SECTIONS = 4
 MAX_SHOWN_TERMS = 12
 _MAX_SOURCE = 44
 _MAX_NAMES = 3
+_MAX_CALLS = 4
 _UNREACHED = "never reaches backward"
 _STATES = ("trained", "frozen", "without a gradient", "in no optimizer")
 
@@ -114,7 +116,7 @@ def _heading(section: Section) -> str:
 
 
 def _term(row: TermRow) -> TermText:
-    source = row.source if len(row.source) <= _MAX_SOURCE else f"{row.source[: _MAX_SOURCE - 3]}..."
+    source = _shortened(row.source, _MAX_SOURCE)
     times = f" ({row.most_in_a_pass} times)" if row.most_in_a_pass > 1 else ""
     term = TermText(row.path, row.line, row.place, source + times, row.curve, list(_remarks(row)))
     if row.weight.length:
@@ -138,7 +140,9 @@ def _table(terms: list[TermText]) -> Iterator[str]:
 
 
 def _remarks(row: TermRow) -> Iterator[str]:
-    origins = row.origins if row.weight.length else ()
+    origins = list(row.origins) if row.weight.length else []
+    for call, weight in _weights_by_call(row).items():
+        yield f"its weight is {weight} in {_shortened(call, 2 * _MAX_SOURCE)}"
     if shares := max((each.gradient_shares for each in origins), key=len, default=()):
         ends = dict.fromkeys(f"{each:.0%}" for each in (shares[0], shares[-1]))
         yield f"its share of the gradient is {' -> '.join(ends)}"
@@ -146,6 +150,19 @@ def _remarks(row: TermRow) -> Iterator[str]:
         yield "its target has a graph too, so the target is also trained"
     for constant in sorted({x.added_constant for x in origins if x.added_constant})[:1]:
         yield f"{_number(constant)} is added to it, which changes no gradient"
+
+
+def _weights_by_call(row: TermRow) -> dict[str, str]:
+    """Tell the calls of one helper function apart, where their terms have different weights."""
+    calls = [each for each in row.origins.values() if each.weight.length]
+    levels = zip(*(each.stack for each in calls), strict=False)
+    callers = next((level for level in levels if len(set(level)) > 1), ())
+    courses: dict[str, Course] = defaultdict(Course)
+    for caller, call in zip(callers, calls, strict=False):
+        courses[caller].add(call.weight.low)
+        courses[caller].add(call.weight.high)
+    weights = {caller: _range(course) for caller, course in courses.items()}
+    return weights if len(set(weights.values())) > 1 and len(weights) <= _MAX_CALLS else {}
 
 
 def _weights(weights: dict[str, tuple[int, str]]) -> str:
@@ -247,6 +264,10 @@ def _number(value: float) -> str:
     if 0 < abs(value) < 1e-3:
         return re.sub(r"\.?0*e-0?", "e-", f"{value:.2e}")
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e6 else f"{value + 0.0:.3g}"
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _finite(value: float) -> float | None:

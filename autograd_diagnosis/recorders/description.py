@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from autograd_diagnosis.history.description import Course, Section, TermRow
+from autograd_diagnosis.history.description import Course, Section, TermCall, TermRow
 from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.spans import locate
@@ -105,6 +105,7 @@ class Description(Recorder):
             for row, term in zip(rows, each.terms, strict=True):
                 if math.isfinite(term.weight):
                     row.weight.add(term.weight)
+                    row.origins[term.origin].weight.add(term.weight)
                 row.count.add(term.count)
                 values.setdefault(id(row), (row, []))[1].append(term.value)
             for row, _ in values.values():
@@ -122,8 +123,17 @@ class Description(Recorder):
             if len(section.terms) < MAX_ROWS:
                 row = section.terms.setdefault((row.place, row.source), row)
                 self._rows[section.optimizer, origin] = row
-            row.origins.add(origin)
+            row.origins[origin] = TermCall(self._calls(origin))
         return row
+
+    def _calls(self, origin: TermOrigin) -> tuple[str, ...]:
+        frames = self.spans.user_frames(origin.site) if self.collector.settings.describes else []
+        calls = []
+        for frame in frames:
+            location = locate(*frame)
+            source = location.text(location.expression) if location.expression else ""
+            calls.append(f"{self.spans.shown(location.path)}:{location.start[0]} {source}")
+        return tuple(calls)
 
     def _new_row(self, origin: TermOrigin) -> TermRow:
         site = origin.site

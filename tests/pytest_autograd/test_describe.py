@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 
 import pytest
 
@@ -111,6 +112,21 @@ def test_ignored_targets_constants_trained_targets_and_dropped_terms(torch, desc
     assert "row.var() (4 times) 1 2" in text
     assert "0.1 is added to it" in text
     assert text.count("its target has a graph too") == 1
+
+
+def test_the_calls_of_one_helper_each_show_their_weight(torch, described):
+    def size(values):
+        return values.square().mean()
+
+    def loss_of(out):
+        return size(out[0]) + 10 * size(out[1])
+
+    _, text = described(lambda: fit(torch, torch.nn.Linear(3, 2), loss_of))
+    assert "values.square().mean() (2 times) 1 to 10" in text
+    assert re.findall(r"its weight is (\d+) in \S+ (\S+)", text) == [
+        ("1", "size(out[0])"),
+        ("10", "size(out[1])"),
+    ]
 
 
 def test_a_deep_model_fits_one_screen(torch, described):
