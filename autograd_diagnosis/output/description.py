@@ -106,7 +106,7 @@ def _heading(section: Section) -> str:
         words += (
             f", {_range(section.passes)} backward pass{'es' * (section.passes.high > 1)} a step"
         )
-    elif section.steps:
+    elif section.passes.length:
         words += ", with no backward pass of its own"
     if section.skipped_steps:
         words += f"; the loss scaler skipped {section.skipped_steps} more"

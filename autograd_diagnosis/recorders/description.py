@@ -34,8 +34,10 @@ class Description(Recorder):
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
         self._last_step = 0
         self._has_built_optimizer = False
+        self._passes = 0  # Those of the step that is under way, with a closure's later ones.
 
     def backward_finished(self, backward: Backward) -> None:
+        self._passes += backward.record is not None
         if backward.record is not None and not self.collector.has_optimizer:
             self._add_terms(self._section(""), [backward.record])
 
@@ -50,7 +52,7 @@ class Description(Recorder):
         section = self._section_of(step)
         section.steps += 1
         section.traced_steps += record.is_traced
-        section.passes.add(len(record.passes))
+        self._passes = len(record.passes)
         if record.loss is not None:
             section.loss.add(record.loss)
         values = self._add_terms(section, record.passes)
@@ -71,6 +73,11 @@ class Description(Recorder):
             section.clips.update(dict.fromkeys((x.limit, x.is_by_norm) for x in record.clips))
         section.clipped_steps += any(x.unclipped_norm != x.gradient_norm for x in record.weights)
         section.modes[record.modes] += 1
+
+    def after_step(self, step: OptimizerEvent) -> None:
+        section = self._section(step.record.optimizer)
+        if section.passes.length < section.steps:  # A step that is run again does not count.
+            section.passes.add(self._passes)
 
     def step_skipped(self, step: OptimizerEvent) -> None:
         self._section_of(step).skipped_steps += 1

@@ -193,6 +193,28 @@ def test_optimizers_that_were_built_before_the_block(torch, described, rewind):
     assert "without an optimizer" not in text
 
 
+def test_each_call_of_a_closure_counts_as_a_pass(described):
+    torch = importlib.import_module("torch")
+    x = torch.tensor([1.0, 3.0], requires_grad=True)
+    calls = []
+
+    def train():
+        optimizer = torch.optim.LBFGS([x], max_iter=3, max_eval=9)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = x.pow(4).sum()
+            loss.backward()
+            calls.append(loss.item())
+            return loss
+
+        optimizer.step(closure)
+
+    _, text = described(train)
+    assert len(calls) == 3
+    assert "1 step of LBFGS, 3 backward passes a step" in text
+
+
 def test_passes_without_an_optimizer(torch, described):
     x = torch.ones(3, requires_grad=True)
     terms, text = described(lambda: (3 * x.sum()).backward())
