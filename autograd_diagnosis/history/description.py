@@ -69,6 +69,7 @@ class Section:
     loss: Course = field(default_factory=Course)
     terms: dict[tuple[str, str], TermRow] = field(default_factory=dict)
     weights: dict[str, tuple[int, str]] = field(default_factory=dict)  # Name: size and state.
+    frozen_weights: int = 0  # How many of the optimizer's own were frozen when those were listed.
     rates: list[Course] = field(default_factory=list)  # One for each group.
     schedulers: Counter[str] = field(default_factory=Counter)  # The steps that each has taken.
     clips: dict[tuple[float, bool], None] = field(default_factory=dict)  # Limit, and is it a norm.

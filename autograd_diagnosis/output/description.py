@@ -18,7 +18,10 @@ _MAX_SOURCE = 44
 _MAX_NAMES = 3
 _MAX_CALLS = 4
 _UNREACHED = "never reaches backward"
-_STATES = ("trained", "frozen", "without a gradient", "in no optimizer")
+_STATES = (
+    *("trained", "trained and then frozen", "frozen"),
+    *("with gradients of zero", "without a gradient", "in no optimizer"),
+)
 
 
 def describe(sections: Collection[Section]) -> tuple[str, ...]:

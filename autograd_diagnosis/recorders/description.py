@@ -160,18 +160,27 @@ class Description(Recorder):
         new = [x.tensor for x in record.weights if x.gradient_norm and id(x.tensor) not in trained]
         for tensor in new:
             trained.put(tensor, True)
+        frozen = {
+            id(each.tensor)
+            for each in record.weights
+            if each.gradient_norm is None and not each.tensor.requires_grad
+        }
         # The models are listed when the answer may have changed, and ever more seldom otherwise.
-        if not new and section.steps.bit_count() > 1:
+        if not new and len(frozen) == section.frozen_weights and section.steps.bit_count() > 1:
             return
+        section.frozen_weights = len(frozen)
         own = {id(each.tensor) for each in record.weights}
+        zeros = {id(each.tensor) for each in record.weights if each.has_only_zeros}
         section.weights = {}
         for name, tensor in self._all_weights(record):
             if id(tensor) in trained:
-                state = "trained"
+                state = "trained and then frozen" if id(tensor) in frozen else "trained"
             elif id(tensor) not in own and self.state.leaf(tensor).is_in_optimizer:
                 state = "another optimizer's"
             elif not tensor.requires_grad:
                 state = "frozen"
+            elif id(tensor) in zeros:
+                state = "with gradients of zero"
             else:
                 state = "without a gradient" if id(tensor) in own else "in no optimizer"
             if tensor.numel():

@@ -146,6 +146,23 @@ def test_a_deep_model_fits_one_screen(torch, described):
     assert "120 trained (*.adapter), 120 frozen (*.base), 5 without a gradient (spare)" in text
 
 
+def test_weights_that_are_frozen_later_or_get_only_zeros(torch, described):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Linear(2, 1))
+
+    def train():
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(6):
+            model[0].weight.requires_grad_(step < 5)
+            first, second = model(torch.randn(2, 3))
+            optimizer.zero_grad()
+            (first - second).sum().backward()  # The biases cancel.
+            optimizer.step()
+
+    _, text = described(train)
+    assert "2 trained (1.weight), 6 trained and then frozen (0.weight)" in text
+    assert "3 with gradients of zero (0.bias, 1.bias), none without a gradient" in text
+
+
 def test_each_optimizer_has_a_section(torch, described):
     def train():
         first, second = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
