@@ -69,9 +69,8 @@ class _Step:
         actual, expected = self._actual, self._expected = twins.actual, twins.expected
         self._has_other_ranks = actual.run.ranks != expected.run.ranks
         # One run gets its batch in parts, so that its values and losses are not the other's.
-        self._is_split = self._has_other_ranks or len(actual.step.passes) != len(
-            expected.step.passes
-        )
+        has_other_passes = len(actual.step.passes) != len(expected.step.passes)
+        self._is_split = self._has_other_ranks or has_other_passes
         weights.begin_step(twins)
         twins.match([*actual.inherited, *actual.forward])
         if self._is_split:

@@ -8,14 +8,7 @@ from autograd_diagnosis.compare import fingerprint
 from autograd_diagnosis.compare.fingerprint import Fingerprint
 from autograd_diagnosis.compare.sides import Side
 from autograd_diagnosis.model.kinds import Kind
-
-_SPOKEN = {
-    "": "an input",
-    "__getitem__": "indexing",
-    "__iter__": "iteration",
-    "__setitem__": "item assignment",
-    "step": "the optimizer's step",
-}
+from autograd_diagnosis.model.words import SPOKEN_OPS
 
 
 class Spot(NamedTuple):
@@ -51,7 +44,7 @@ def spot_at(place: int | None, label: str) -> Spot | None:
 
 def spoken(op: str) -> str:
     """Return an op's name for a sentence."""
-    return _SPOKEN.get(op, op)
+    return SPOKEN_OPS.get(op, op) or "an input"
 
 
 def weight_name(side: Side, index: int) -> str:

@@ -69,7 +69,8 @@ def _decode(data: Any) -> list[Run]:
     version = data.get("version")
     if version != VERSION:
         advice = "; upgrade pytest-autograd" if type(version) is int and version > VERSION else ""
-        raise RecordingError(f"it has version {version!r:.20}, and this release reads 1{advice}")
+        reason = f"it has version {version!r:.20}, and this release reads {VERSION}{advice}"
+        raise RecordingError(reason)
     if not isinstance(data.get("runs"), list):
         raise RecordingError("it is damaged (it has no list of runs)")
     return [decode_run(each) for each in data["runs"]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from autograd_diagnosis.compare.counterpart import where_it_belongs
 from autograd_diagnosis.compare.difference import (
     Difference,
     Spot,
@@ -177,7 +178,7 @@ class GradientCause:
         missing = [each for each in self._other_uses if each not in twins.found]
         if missing and cause in twins.twins and not actual.is_edited(cause, expected):
             other = spot(expected, missing[0], "the other run has this")
-            cause = ValueCause(twins, [], []).where_it_belongs(missing[0], cause, None)
+            cause = where_it_belongs(twins, missing[0], cause, None)
         op = actual.values[cause].op
         difference = self._difference(
             f"{spoken(op)} has the same result, but the gradient of its operand "

@@ -106,10 +106,8 @@ def term_weights(twins: Twins) -> Difference | None:
         is_even = math.isclose(*ranges[0], rel_tol=tolerance)
         scaling = _scaling_of(actual, own[0])
         if scaling is not None and (is_even or own[0].is_sum):
-            difference.cause, difference.related = (
-                spot(actual, scaling, "it is scaled here"),
-                [term],
-            )
+            difference.cause = spot(actual, scaling, "it is scaled here")
+            difference.related = [term]
         elif scaling is not None:
             difference.related = [spot(actual, scaling, "it is scaled here")]
         if not is_even:
@@ -156,9 +154,9 @@ def other_update(twins: Twins, pair: Pair) -> Difference:
         return Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
     own = weights.update(actual, weight), weights.update(expected, other)
     size = "differs" if is_reordered else how_it_differs(*own)
-    message = (
-        f"{'from the same gradient, ' * (weight.applied is not None)}the update of {name} {size}"
-    )
+    message = f"the update of {name} {size}"
+    if weight.applied is not None:
+        message = f"from the same gradient, {message}"
     cause = spot(actual, weight.after, "it is updated here")
     difference = Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
     if other.after is not None:

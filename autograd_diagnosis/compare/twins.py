@@ -90,6 +90,10 @@ class Twins:
         unit = rounding.unit_of(self.actual.values[index].dtype)
         return unit and max(unit, self._least_unit)
 
+    def have_same_op(self, index: int, other: int | None) -> bool:
+        """Say whether ops of one name made a value of the actual run and one of the expected."""
+        return other is not None and self.actual.values[index].op == self.expected.values[other].op
+
     def measured(self, index: int) -> Measured:
         return Measured(self.actual.prints[index], self.errors.get(index, 0.0))
 
@@ -152,7 +156,9 @@ class Twins:
         error = self.errors[index] = self.expected_error(index)
         same_op = self._match_by_op(index, error)
         near = self._search.nearest(own)
-        twins = [x for x in near if self.tolerance.are_same(own, prints[x], self._with(x, error))]
+        twins = [
+            x for x in near if self.tolerance.are_same(own, prints[x], self._error_with(x, error))
+        ]
         is_reordered = not twins and same_op is None
         if is_reordered:
             twins = self._reordered_twins(index, error, near)
@@ -161,11 +167,11 @@ class Twins:
             twins = [same_op, *(each for each in twins if each != same_op)]
             self.same_op.add(index)
         if twins:
-            self.pair(index, twins[0], self._with(twins[0], error), is_reordered)
+            self.pair(index, twins[0], self._error_with(twins[0], error), is_reordered)
             self.twins[index] = twins
             self.found.update(twins)
 
-    def _with(self, twin: int, error: float) -> float:
+    def _error_with(self, twin: int, error: float) -> float:
         """Return an error that is at least the twin's own."""
         value = self.expected.values[twin]
         own = rounding.forward_error(
@@ -182,7 +188,7 @@ class Twins:
         candidates = self._by_op.get(_key(value, [self.twins[x][0] for x in value.operands]))
         if not candidates:
             return None
-        twin, error = candidates[-1], self._with(candidates[-1], error)
+        twin, error = candidates[-1], self._error_with(candidates[-1], error)
         other, is_exact = self.expected.values[twin], not rounding.unit_of(value.dtype)
         if is_exact != (not rounding.unit_of(other.dtype)):
             return None
@@ -205,7 +211,7 @@ class Twins:
         return [
             each
             for each in self._unordered_search.nearest(own)
-            if self.tolerance.have_same_elements(own, prints[each], self._with(each, error))
+            if self.tolerance.have_same_elements(own, prints[each], self._error_with(each, error))
         ]
 
     def _unlikeness(self, index: int, twin: int) -> tuple[bool, ...]:

@@ -3,9 +3,15 @@
 import heapq
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from autograd_diagnosis.compare import fingerprint
+from autograd_diagnosis.compare.counterpart import (
+    MAX_HOPS,
+    Root,
+    missing_op,
+    result_differs,
+    with_counterpart,
+)
 from autograd_diagnosis.compare.difference import (
     Difference,
     Spot,
@@ -14,27 +20,17 @@ from autograd_diagnosis.compare.difference import (
     spot,
     weight_name,
 )
-from autograd_diagnosis.compare.fingerprint import relative_distance
 from autograd_diagnosis.compare.fused_cause import InsideFusedOps
+from autograd_diagnosis.compare.order_cause import earlier_order, other_order
 from autograd_diagnosis.compare.recording import Value
 from autograd_diagnosis.compare.rounding import is_compiled
-from autograd_diagnosis.compare.sides import Side, walk
+from autograd_diagnosis.compare.sides import walk
 from autograd_diagnosis.compare.twins import Twins
 from autograd_diagnosis.model.kinds import Kind
 
 _MAX_ROOTS = 64
-_MAX_HOPS = 8  # This many ops of the other run may be missing in this one.
-_MAX_NEARBY = 500
 _MAX_PART = 24  # This many ops may stand for one of the other run.
 _SEED_HELP = "to compare the runs, give both the same seed, and draw in the same order"
-
-
-class _Root(NamedTuple):
-    """A value without a twin whose operands all have one."""
-
-    value: int
-    counterpart: int | None  # What the other run has in its place.
-    missing: int | None = None  # The first op by which the other run gets to that.
 
 
 class ValueCause:
@@ -69,26 +65,29 @@ class ValueCause:
         roots = [x for x in self.region if self.region.isdisjoint(self._behind(x))]
         roots = heapq.nsmallest(_MAX_ROOTS, roots, key=lambda x: (entries[x], x))
 
-        def rank(root: _Root) -> tuple[int, ...]:
+        def rank(root: Root) -> tuple[int, ...]:
             """Ops that were only rewritten have no twins either, but seldom a counterpart."""
-            index, is_alike = root.value, self._is_same_op(root.value, root.counterpart)
+            index, is_alike = root.value, self._twins.have_same_op(root.value, root.counterpart)
             is_alike |= self._inside.is_next(index)
             is_sure = is_alike and entries[index] == index
             is_start = self._weight_made_from(index) is not None
             is_edited = self._actual.is_edited(index, self._expected)
             return not (is_sure or is_start), entries[index], not is_alike, not is_edited, index
 
-        root = min(map(self._with_counterpart, roots), key=rank)
+        paired = (
+            with_counterpart(self._twins, x, self._behind(x), self._other_region) for x in roots
+        )
+        root = min(paired, key=rank)
         self.has_counterpart = root.counterpart is not None and (
             self._actual.count(root.value) == self._expected.count(root.counterpart)
         )
         return (
             self._other_start(root)
             or self._inside.leaves_at(root.value, root.counterpart, self.region)
-            or self._other_order(root)
-            or self._earlier_order(root)
+            or other_order(self._twins, root)
+            or earlier_order(self._twins, root)
             or self._other_operand(root)
-            or self._missing_op(root)
+            or missing_op(self._twins, root)
             or self._other_result(root)
         )
 
@@ -109,72 +108,6 @@ class ValueCause:
             entries[index] = index if index in actual.activations else min(later, default=index)
         return entries
 
-    def _with_counterpart(self, index: int) -> _Root:
-        twins, expected, value = self._twins, self._expected, self._actual.values[index]
-        known = {twin for each in self._behind(index) for twin in twins.twins.get(each, ())}
-        nearby: dict[int, tuple[int, int]] = {}  # The hops to each, and the first op on the way.
-        if known:
-            layer = {x: x for each in known for x in expected.consumers.get(each, ())}
-            for hops in range(_MAX_HOPS):
-                layer = {x: y for x, y in layer.items() if x in self._other_region}
-                layer = {x: y for x, y in sorted(layer.items())[:_MAX_NEARBY] if x not in nearby}
-                nearby |= {x: (hops, first) for x, first in layer.items()}
-                layer = {y: layer[x] for x in layer for y in expected.consumers.get(x, ())}
-            # An op such as adding an epsilon may change so little that its result counts as found.
-            for each in {x for y in known for x in expected.consumers.get(y, ())} & known:
-                if self._is_same_op(index, each):
-                    nearby[each] = 0, each
-        else:
-            nearby = {
-                each: (0, each)
-                for each in self._other_region
-                if self._other_region.isdisjoint(expected.operands(each))
-                or (value.role and expected.values[each].role == value.role)
-            }
-
-        def likeness(each: int) -> tuple[int, ...]:
-            other, (hops, _) = expected.values[each], nearby[each]
-            shared = len(known.intersection(other.operands))
-            is_alike = self._is_same_op(index, each)
-            if hops:  # It is the same op with one other operand, or else it is just a later op.
-                is_alike &= other.arguments == value.arguments
-                is_alike &= shared >= len(set(value.operands)) - 1
-                is_alike &= bool(shared) or hops < 4
-            return (
-                is_alike or not hops,
-                other.role == value.role and other.name == value.name,
-                is_alike,
-                -hops,
-                shared,
-                expected.line(each).source == self._actual.line(index).source,
-                expected.count(each) == self._actual.count(index),
-                -each,
-            )
-
-        if not nearby:
-            return _Root(index, None)
-        best = max(nearby, key=likeness)
-        if not self._is_same_op(index, best):  # This op may stand for several.
-            own, count = self._actual.prints[index], self._actual.count(index)
-            apart = {
-                x: relative_distance(own, expected.prints[x])
-                for x in nearby
-                if expected.count(x) == count
-            }
-            best = min((x for x in apart if apart[x] < 0.9), key=apart.__getitem__, default=best)
-        differing = self._other_region.intersection(expected.operands(best))
-        if known and differing and self._is_same_op(index, best):
-            behind = walk(differing, expected.operands, self._other_region.__contains__)
-            missing = [x for x in behind if known.intersection(expected.operands(x))]
-            if missing and expected.values[best].arguments == value.arguments:
-                return _Root(index, best, min(missing))
-        return _Root(index, best)
-
-    def _is_same_op(self, index: int, other: int | None) -> bool:
-        if other is None:
-            return False
-        return self._actual.values[index].op == self._expected.values[other].op
-
     def _weight_made_from(self, index: int) -> int | None:
         actual = self._actual
         if index in actual.activations or index >= actual.forward.stop:
@@ -184,7 +117,7 @@ class ValueCause:
         )
         return min((each for each in after if each in actual.weights), default=None)
 
-    def _other_start(self, root: _Root) -> Difference | None:
+    def _other_start(self, root: Root) -> Difference | None:
         """Say so where the runs differ in what they were given, not in what they compute."""
         actual, expected, (index, counterpart, _) = self._actual, self._expected, root
         value = actual.values[index]
@@ -229,78 +162,16 @@ class ValueCause:
         pairs = zip(own, theirs, strict=False)
         return len(own) == len(theirs) and all(y in twins.get(x, ()) for x, y in pairs)
 
-    def _other_order(self, root: _Root) -> Difference | None:
-        """A wrong `view` or `transpose` changes no element. It shows at the op that follows."""
-        actual, expected, (index, counterpart, _) = self._actual, self._expected, root
-        if counterpart is None or not self._is_same_op(index, counterpart):
-            return None
-        value, other = actual.values[index], expected.values[counterpart]
-        if value.arguments != other.arguments or index in self._twins.split:
-            return None
-        for own, theirs in zip(value.operands, other.operands, strict=False):
-            if not self._is_rearranged(own, theirs):
-                continue
-            chain, other_chain = _rearrangements(actual, own), _rearrangements(expected, theirs)
-            # Both start from the last tensor that is the same, in the same shape.
-            pairs = (
-                (x, y)
-                for x in range(len(chain))
-                for y in range(len(other_chain))
-                if self._is_identical(chain[x], other_chain[y])
-            )
-            position, other_position = next(pairs, (len(chain) - 1, len(other_chain) - 1))
-            theirs = other_chain[max(other_position - 1, 0)]
-            if not position:
-                missing = _Root(index, counterpart, theirs if other_position else None)
-                return self._earlier_order(root) or self._missing_op(missing)
-            own = chain[position - 1]
-            shapes = [
-                list(x.values[y[0]].shape) for x, y in ((actual, chain), (expected, other_chain))
-            ]
-            how = "in another order"
-            if shapes[0] != shapes[1]:
-                how = f"as {shapes[0]}, and the other run as {shapes[1]}"
-            return Difference(
-                Kind.VALUE_MISMATCH,
-                f"{spoken(actual.values[own].op)} arranges the same elements {how}",
-                spot(actual, own, "the order changes here"),
-                spot(expected, theirs, "the other run arranges them here"),
-                [spot(actual, index, f"so {self._result_differs(index, counterpart)}")],
-            )
-        return None
-
-    def _earlier_order(self, root: _Root) -> Difference | None:
-        """Elementwise ops may come between a wrong order and the op at which it shows."""
-        actual, expected, twins = self._actual, self._expected, self._twins
-
-        def is_shuffled(index: int) -> bool:
-            if index not in twins.reordered or index in twins.split or not twins.twins[index]:
-                return False
-            shapes = {expected.values[each].shape for each in twins.twins[index]}
-            return index in actual.activations and actual.values[index].shape in shapes
-
-        shuffled = walk(actual.operands(root.value), actual.operands, is_shuffled)
-        if not shuffled or not twins.reordered.isdisjoint(actual.operands(min(shuffled))):
-            return None
-        first = min(shuffled)
-        return Difference(
-            Kind.VALUE_MISMATCH,
-            f"{spoken(actual.values[first].op)} arranges the same elements in another order",
-            spot(actual, first, "the order changes here"),
-            spot(expected, twins.twins[first][0], "the other run arranges them here"),
-            [spot(actual, root.value, "it shows here")],
-        )
-
-    def _other_operand(self, root: _Root) -> Difference | None:
+    def _other_operand(self, root: Root) -> Difference | None:
         """An edited line may give what the other run has elsewhere. Then only its use differs."""
         actual, expected, twins = self._actual, self._expected, self._twins.twins
         own, theirs = root.value, root.counterpart
         if theirs is not None and (earlier := self._made_otherwise(own, theirs)):
             return self._other_result(earlier)
-        for _ in range(_MAX_HOPS):
+        for _ in range(MAX_HOPS):
             if theirs is None or actual.is_edited(own, expected):
                 break
-            if not self._is_same_op(own, theirs):
+            if not self._twins.have_same_op(own, theirs):
                 return None
             pairs = zip(actual.operands(own), expected.operands(theirs), strict=False)
             own, theirs = next(((x, y) for x, y in pairs if y not in twins.get(x, ())), (own, None))
@@ -315,20 +186,20 @@ class ValueCause:
             return Difference(
                 Kind.VALUE_MISMATCH, message, cause, spot(expected, theirs, "it has this")
             )
-        return self._other_result(_Root(own, theirs))
+        return self._other_result(Root(own, theirs))
 
-    def _made_otherwise(self, index: int, other: int) -> _Root | None:
+    def _made_otherwise(self, index: int, other: int) -> Root | None:
         """Find the operands that one op has made in both runs, where this run lacks the other's."""
         actual, expected, twins = self._actual, self._expected, self._twins.twins
-        if not self._is_same_op(index, other):
+        if not self._twins.have_same_op(index, other):
             return None
         theirs = expected.operands(other)
         pairs = (
-            _Root(x, y)
+            Root(x, y)
             for x in actual.operands(index)
             if set(twins.get(x, ())).isdisjoint(theirs) and actual.is_edited(x, expected)
             for y in theirs
-            if y in self._other_region and self._is_same_op(x, y)
+            if y in self._other_region and self._twins.have_same_op(x, y)
         )
         return next(pairs, None)
 
@@ -336,56 +207,10 @@ class ValueCause:
         """Say whether both runs make the same call on a line, and its operand is made there too."""
         actual, expected = self._actual, self._expected
         value, theirs = actual.values[index], expected.values[other]
-        if (value.op, value.arguments) != (theirs.op, theirs.arguments) or not expected.operands(
-            other
-        ):
+        is_same_call = (value.op, value.arguments) == (theirs.op, theirs.arguments)
+        if not (is_same_call and expected.operands(other)):
             return False
         return actual.are_on_one_line(index, value.operands[0])
-
-    def _is_identical(self, index: int, other: int) -> bool:
-        twins = self._twins
-        is_same_shape = self._actual.values[index].shape == self._expected.values[other].shape
-        prints = self._actual.prints[index], self._expected.prints[other]
-        return is_same_shape and twins.tolerance.are_same(*prints, twins.errors.get(index, 0.0))
-
-    def _is_rearranged(self, index: int, other: int) -> bool:
-        twins = self._twins
-        prints = self._actual.prints[index], self._expected.prints[other]
-        error = twins.errors.get(index, 0.0)
-        is_same = twins.tolerance.have_same_elements(*prints, error)
-        return is_same and index not in twins.split and not self._is_identical(index, other)
-
-    def _missing_op(self, root: _Root) -> Difference | None:
-        actual, expected, (index, counterpart, missing) = self._actual, self._expected, root
-        if missing is None or counterpart is None:
-            return None
-        op = spoken(expected.values[missing].op)
-        cause = self.where_it_belongs(missing, index, counterpart)
-        label = (
-            f"its result goes on without {op}" if cause != index else f"{op} is missing before this"
-        )
-        difference = Difference(
-            Kind.VALUE_MISMATCH,
-            f"the other run applies {op} here, and this one does not",
-            spot(actual, cause, label),
-            spot(expected, missing, "the other run has this"),
-        )
-        difference.notes.append(f"so {self._result_differs(index, counterpart)}")
-        return difference
-
-    def where_it_belongs(self, missing: int, user: int, other_user: int | None) -> int:
-        """Return the value on whose line an op of the other run is missing.
-
-        That is the one that `user` is computed from, if the other run has both on one line.
-        """
-        expected, twins = self._expected, self._twins.twins
-        if other_user is not None and expected.are_on_one_line(missing, other_user):
-            return user
-        operands = self._actual.values[user].operands
-        for before in expected.values[missing].operands:
-            if expected.are_on_one_line(missing, before):
-                return next((x for x in operands if before in twins.get(x, ())), user)
-        return user
 
     def _missing_at_the_end(self) -> Difference:
         """All that this run computes, the other does too. Then the other goes on."""
@@ -398,10 +223,8 @@ class ValueCause:
             message, label = "this run takes another value as its loss", "the other run takes this"
         else:
             op = spoken(expected.values[missing].op)
-            message, label = (
-                f"the other run goes on with {op}, and this one does not",
-                "it has this",
-            )
+            message = f"the other run goes on with {op}, and this one does not"
+            label = "it has this"
         cause = spot(actual, last, "this run ends with this")
         if last in actual.step.losses and following:
             passes = [expected.run.places[each].innermost for each in expected.step.passes]
@@ -410,7 +233,7 @@ class ValueCause:
         theirs = None if missing is None else spot(expected, missing, label)
         return Difference(Kind.VALUE_MISMATCH, message, cause, theirs)
 
-    def _other_result(self, root: _Root) -> Difference:
+    def _other_result(self, root: Root) -> Difference:
         actual, expected, (index, counterpart, _) = self._actual, self._expected, root
         value = actual.values[index]
         cause = spot(actual, index, "the values part here")
@@ -422,7 +245,7 @@ class ValueCause:
         other = expected.values[counterpart]
         difference = Difference(
             Kind.VALUE_MISMATCH,
-            self._result_differs(index, counterpart),
+            result_differs(self._twins, index, counterpart),
             cause,
             spot(expected, counterpart, "the other run computes it here"),
         )
@@ -430,10 +253,8 @@ class ValueCause:
             difference.message = f"this run applies {spoken(value.op)} here, and the other does not"
             difference.other = spot(expected, counterpart, "the other run has only this")
         elif value.op == other.op:
-            if value.arguments != other.arguments and None not in (
-                value.arguments,
-                other.arguments,
-            ):
+            are_known = None not in (value.arguments, other.arguments)
+            if are_known and value.arguments != other.arguments:
                 difference.notes.append(_other_arguments(value, other))
             elif not self._has_same_operands(index, counterpart):
                 difference.notes.append("the two calls get other operands")
@@ -448,25 +269,22 @@ class ValueCause:
     def _is_extra(self, index: int, counterpart: int) -> bool:
         """Say whether the other run goes straight from an op's operand to the op that follows."""
         actual, twins = self._actual, self._twins.twins
-        if self._is_same_op(index, counterpart):
+        if self._twins.have_same_op(index, counterpart):
             return False
         if any(counterpart in twins.get(each, ()) for each in actual.operands(index)):
             return True
-        return any(self._is_same_op(each, counterpart) for each in actual.users(index)) and (
-            len(actual.operands(index)) == 1 and self._actual.is_edited(index, self._expected)
-        )
+        if not any(self._twins.have_same_op(each, counterpart) for each in actual.users(index)):
+            return False
+        return len(actual.operands(index)) == 1 and actual.is_edited(index, self._expected)
 
     def _widen(self, difference: Difference, first: int, counterpart: int) -> None:
         """Several ops stand for one of the other run, and any of them may be the cause."""
         actual, theirs = self._actual, self._expected.prints[counterpart]
         later = sorted(walk([first], actual.users, self.region.__contains__))[:_MAX_PART]
         alike = [x for x in later if actual.count(x) == theirs[fingerprint.COUNT]]
-        last = min(
-            alike, key=lambda x: fingerprint.distance(actual.prints[x], theirs), default=None
-        )
-        is_near = last is not None and fingerprint.distance(
-            actual.prints[last], theirs
-        ) < fingerprint.norm(theirs)
+        distances = {x: fingerprint.distance(actual.prints[x], theirs) for x in alike}
+        last = min(distances, key=distances.__getitem__, default=None)
+        is_near = last is not None and distances[last] < fingerprint.norm(theirs)
         if last == first and is_near and len(alike) > 1:
             return
         difference.is_uncertain = True
@@ -478,12 +296,6 @@ class ValueCause:
             )
             difference.related.append(spot(actual, last, "or at an op up to this one"))
 
-    def _result_differs(self, index: int, counterpart: int) -> str:
-        value, other = self._actual.values[index], self._expected.values[counterpart]
-        is_ordered = value.shape == other.shape or self._twins.reordered.isdisjoint(value.operands)
-        prints = self._actual.prints[index], self._expected.prints[counterpart]
-        return f"the result of {spoken(value.op)} {how_it_differs(*prints, is_ordered)}"
-
 
 def _other_arguments(value: Value, other: Value) -> str:
     """Leave out the keywords that are the same, as some ops have many."""
@@ -491,17 +303,3 @@ def _other_arguments(value: Value, other: Value) -> str:
     shared = {each for each in own[1:] if each in theirs}
     calls = [", ".join(x for x in each if x not in shared) for each in (own, theirs)]
     return f"this run calls {value.op}({calls[0]}), and the other {other.op}({calls[1]})"
-
-
-def _rearrangements(side: Side, index: int) -> list[int]:
-    """Return a value, and then those behind it that have the very same elements."""
-    chain = [index]
-    while len(operands := side.operands(chain[-1])) == 1:
-        own, before = side.prints[chain[-1]], side.prints[operands[0]]
-        is_same_size = own[fingerprint.COUNT] == before[fingerprint.COUNT]
-        if not is_same_size or fingerprint.unordered_distance(
-            own, before
-        ) > 1e-6 * fingerprint.norm(own):
-            break
-        chain.append(operands[0])
-    return chain

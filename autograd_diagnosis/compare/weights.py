@@ -172,7 +172,8 @@ class WeightPairs:
             theirs = [each for each in theirs if each.is_parameter or each.after is not None]
         first = fingerprint.joined(applied(twins.actual, each) for each in own)
         second = fingerprint.joined(applied(twins.expected, each) for each in theirs)
-        first[fingerprint.COUNT] = second[fingerprint.COUNT] = max(first[0], second[0])
+        count = max(first[fingerprint.COUNT], second[fingerprint.COUNT])
+        first[fingerprint.COUNT] = second[fingerprint.COUNT] = count
         error = math.hypot(*(_applied_error(gradients, each) for each in own))
         if not own:  # All that is known of the others' errors is that of the largest gradient.
             sizes = (fingerprint.norm(applied(twins.actual, each.actual)) for each in self.pairs)

@@ -2,6 +2,15 @@
 
 from collections.abc import Sequence
 
+# The ops whose own names would not do in a sentence.
+SPOKEN_OPS = {
+    "__setitem__": "item assignment",
+    "__getitem__": "indexing",
+    "__iter__": "iteration",
+    "set_data": "assignment to `.data`",
+    "step": "the optimizer's step",
+}
+
 
 def counted(number: int, noun: str) -> str:
     """Return "1 step" or "4 steps"."""

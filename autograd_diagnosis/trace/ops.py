@@ -9,6 +9,8 @@ import re
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from autograd_diagnosis.model.words import SPOKEN_OPS
+
 
 class Writes(Enum):
     """Which arguments an op writes, apart from `out=` and `inplace=True`."""
@@ -59,18 +61,11 @@ class Op:
     @property
     def spoken(self) -> str:
         """The op's name in a sentence."""
-        return _SPOKEN.get(self.name, self.name)
+        return SPOKEN_OPS.get(self.name, self.name)
 
 
 SUMS = ("add", "sub", "subtract")  # By their plain names.
 
-_SPOKEN = {
-    "__setitem__": "item assignment",
-    "__getitem__": "indexing",
-    "__iter__": "iteration",
-    "set_data": "assignment to `.data`",
-    "step": "the optimizer's step",
-}
 _UNVERSIONED = Op(writes=Writes.FIRST, skips_version=True)
 _MATH = Op(is_elementwise=True)
 
