@@ -129,9 +129,8 @@ class Checkpoint(Check):
         self.collector.explain(error.exception, in_backward(self, diagnosis, backward))
 
     def _log(self, region: Region) -> RegionLog:
-        log: RegionLog = region.check_data.get(RegionLog) or region.check_data.setdefault(
-            RegionLog, RegionLog()
-        )
+        data = region.check_data
+        log: RegionLog = data.get(RegionLog) or data.setdefault(RegionLog, RegionLog())
         if log.run != region.runs:
             log.run, log.position, log.difference, log.saved_again = region.runs, 0, None, []
             self._recomputed.append(log)

@@ -76,9 +76,8 @@ class FailedFreeze(EvidenceCheck):
             self._aliases.discard(parameter)
             return
         # On an alias that needs no gradient anyway, the call changes nothing.
-        is_alias = tensor.numel() == parameter.numel() and not self.state.extras.is_parameter(
-            tensor
-        )
+        is_whole = tensor.numel() == parameter.numel()
+        is_alias = is_whole and not self.state.extras.is_parameter(tensor)
         if is_alias and not tensor.requires_grad and self.spans.is_direct(call.site):
             self._aliases.put(parameter, self._unused.put(tensor, FrozenAlias(call.site)))
 

@@ -140,9 +140,8 @@ class UnusedLoss(EvidenceCheck):
             origin = self._terms.origin_of(product.site)
             if origin not in self._is_rounded:
                 is_own = not self.spans.library_spans(product.site)
-                self._is_rounded[origin] = is_own and is_rounded_down(
-                    self.spans.locate(origin.site)
-                )
+                location = self.spans.locate(origin.site)
+                self._is_rounded[origin] = is_own and is_rounded_down(location)
             return not self._is_rounded[origin]
         tensor = factor if getattr(factor, "_base", None) is None else factor._base
         is_known = id(tensor) in self._whole_numbers

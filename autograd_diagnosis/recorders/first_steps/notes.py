@@ -18,7 +18,7 @@ def _name_of(dtype: object) -> str:
     return str(dtype).rpartition(".")[2]
 
 
-class Held:
+class NotedValue:
     """What one tensor held at one time. `compare/recording.py` says what the fields mean."""
 
     # Defaults on the class make a new one cheap.
@@ -37,7 +37,9 @@ class Held:
     stack: Stack | None = None  # Only in debug mode.
     weight: "NotedWeight | None" = None  # The one whose value this is.
 
-    def __init__(self, tensor: Tensor, op: str, site: Site, operands: Sequence["Held"]) -> None:
+    def __init__(
+        self, tensor: Tensor, op: str, site: Site, operands: Sequence["NotedValue"]
+    ) -> None:
         self.serial = now()
         self.op, self.site, self.operands = op, site, operands
         self.shape, self.dtype = tensor.shape, _name_of(tensor.dtype)
@@ -63,10 +65,10 @@ class NotedPasses:
     """Those of a step's passes that call `backward()`, or else those that call `grad()`."""
 
     sites: list[Site] = field(default_factory=list)
-    losses: list[Held] = field(default_factory=list)
+    losses: list[NotedValue] = field(default_factory=list)
     terms: list[list[TermRecord]] = field(default_factory=list)  # Filled once they are read.
-    gradients: dict[Held, Fingerprint] = field(default_factory=dict)
-    arrivals: dict[NotedWeight, Held] = field(default_factory=dict)
+    gradients: dict[NotedValue, Fingerprint] = field(default_factory=dict)
+    arrivals: dict[NotedWeight, NotedValue] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -75,9 +77,9 @@ class NotedStep:
 
     of_backward: NotedPasses = field(default_factory=NotedPasses)
     of_grad: NotedPasses = field(default_factory=NotedPasses)
-    before: dict[NotedWeight, Held] = field(default_factory=dict)
-    applied: dict[NotedWeight, Held | None] = field(default_factory=dict)
-    after: dict[NotedWeight, Held] = field(default_factory=dict)
+    before: dict[NotedWeight, NotedValue] = field(default_factory=dict)
+    applied: dict[NotedWeight, NotedValue | None] = field(default_factory=dict)
+    after: dict[NotedWeight, NotedValue] = field(default_factory=dict)
     settings: dict[NotedWeight, dict[str, str]] = field(default_factory=dict)
     tiny_shares: dict[NotedWeight, float] = field(default_factory=dict)
     stale: set[NotedWeight] = field(default_factory=set)

@@ -18,7 +18,7 @@ from autograd_diagnosis.compare.recording import (
 )
 from autograd_diagnosis.debugger.stop import Stack
 from autograd_diagnosis.model.finding import Role, Span
-from autograd_diagnosis.recorders.first_steps.notes import Held, NotedStep
+from autograd_diagnosis.recorders.first_steps.notes import NotedStep, NotedValue
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.ranks import Ranks
@@ -36,7 +36,7 @@ class PlainData:
         self._places: list[Place] = []
         self._values: list[Value] = []
         self._place_indices: dict[Any, int] = {}
-        self._indices: dict[Held, int] = {}
+        self._indices: dict[NotedValue, int] = {}
 
     def recorded(self, engine: str, ranks: Ranks | None) -> Recorded:
         steps = [self._step(each) for each in self._noted]
@@ -54,18 +54,18 @@ class PlainData:
         passes, indices = noted.passes, self._indices
         used = _weights_behind(passes.losses, set(noted.before.values()), indices)
         before = {
-            weight: held
-            for weight, held in noted.before.items()
-            if held.print is not None and (held in used or weight in passes.arrivals)
+            weight: value
+            for weight, value in noted.before.items()
+            if value.print is not None and (value in used or weight in passes.arrivals)
         }
         self._add([*passes.losses, *before.values()])
         forward_end = len(self._values)
         tables = passes.arrivals, noted.applied, noted.after
-        self._add(held for table in tables for x in before if (held := table.get(x)) is not None)
+        self._add(value for table in tables for x in before if (value := table.get(x)) is not None)
         weights = [
             Weight(
                 weight.number,
-                indices[held],
+                indices[value],
                 self._index(passes.arrivals.get(weight)),
                 self._index(noted.applied.get(weight)),
                 self._index(noted.after.get(weight)),
@@ -76,12 +76,12 @@ class PlainData:
                 optimizer=self._optional_place(weight.optimizer),
                 scheduler=self._optional_place(weight.scheduler),
             )
-            for weight, held in before.items()
+            for weight, value in before.items()
         ]
         gradients = {
-            indices[held]: fingerprint.to_bytes(found)
-            for held, found in passes.gradients.items()
-            if indices.get(held, forward_end) < forward_end
+            indices[value]: fingerprint.to_bytes(found)
+            for value, found in passes.gradients.items()
+            if indices.get(value, forward_end) < forward_end
         }
         terms = [
             Term(
@@ -107,27 +107,27 @@ class PlainData:
             noted.is_skipped,
         )
 
-    def _index(self, held: Held | None) -> int | None:
-        return None if held is None else self._indices.get(held)
+    def _index(self, value: NotedValue | None) -> int | None:
+        return None if value is None else self._indices.get(value)
 
-    def _add(self, ends: Iterable[Held]) -> None:
+    def _add(self, ends: Iterable[NotedValue]) -> None:
         """Add values, and those behind them. One that was never read gives way to its operands."""
-        new: set[Held] = set()
+        new: set[NotedValue] = set()
         waiting = list(ends)
         while waiting:
-            held = waiting.pop()
-            if held not in new and held not in self._indices:
-                new.add(held)
-                waiting += held.operands
-        for held in sorted(new, key=lambda each: each.serial):
-            if held.print is not None:
-                self._values.append(self._value(held))
-                self._indices[held] = len(self._values) - 1
-                if held.stack is not None:
-                    self._stacks[self._indices[held]] = held.stack
+            value = waiting.pop()
+            if value not in new and value not in self._indices:
+                new.add(value)
+                waiting += value.operands
+        for value in sorted(new, key=lambda each: each.serial):
+            if value.print is not None:
+                self._values.append(self._value(value))
+                self._indices[value] = len(self._values) - 1
+                if value.stack is not None:
+                    self._stacks[self._indices[value]] = value.stack
 
-    def _operands(self, held: Held) -> tuple[int, ...]:
-        found, seen, waiting = [], set(), list(reversed(held.operands))
+    def _operands(self, value: NotedValue) -> tuple[int, ...]:
+        found, seen, waiting = [], set(), list(reversed(value.operands))
         while waiting:
             each = waiting.pop()
             if each in self._indices:
@@ -137,28 +137,28 @@ class PlainData:
                 waiting += reversed(each.operands)
         return tuple(found)
 
-    def _value(self, held: Held) -> Value:
-        assert held.print is not None
-        operands = tuple([self._indices[x] for x in held.operands if x in self._indices])
-        is_whole = len(operands) == len(held.operands)
+    def _value(self, value: NotedValue) -> Value:
+        assert value.print is not None
+        operands = tuple([self._indices[x] for x in value.operands if x in self._indices])
+        is_whole = len(operands) == len(value.operands)
         return Value(
-            held.op,
-            self._place(held.site),
-            tuple(held.shape),
-            held.dtype,
-            fingerprint.to_bytes(held.print),
-            operands if is_whole else self._operands(held),
-            held.arguments if is_whole else None,
-            held.output,
-            held.role,
-            held.weight.name if held.weight and held.role == "weight" else "",
-            held.in_pass,
-            held.is_tracked,
-            held.is_cut,
-            held.is_random,
-            self._optional_place(held.hook),
-            tuple(dict.fromkeys(map(self._place, held.backward))) if held.backward else (),
-            {name: fingerprint.to_bytes(each) for name, each in held.inside.items()},
+            value.op,
+            self._place(value.site),
+            tuple(value.shape),
+            value.dtype,
+            fingerprint.to_bytes(value.print),
+            operands if is_whole else self._operands(value),
+            value.arguments if is_whole else None,
+            value.output,
+            value.role,
+            value.weight.name if value.weight and value.role == "weight" else "",
+            value.in_pass,
+            value.is_tracked,
+            value.is_cut,
+            value.is_random,
+            self._optional_place(value.hook),
+            tuple(dict.fromkeys(map(self._place, value.backward))) if value.backward else (),
+            {name: fingerprint.to_bytes(each) for name, each in value.inside.items()},
         )
 
     def _optional_place(self, site: Site | None) -> int | None:
@@ -184,12 +184,14 @@ class PlainData:
         return Line(path, (span.line, span.column), end, span.function, source)
 
 
-def _weights_behind(losses: list[Held], weights: set[Held], old: dict[Held, int]) -> set[Held]:
+def _weights_behind(
+    losses: list[NotedValue], weights: set[NotedValue], old: dict[NotedValue, int]
+) -> set[NotedValue]:
     """What lies behind a weight, such as the model that it was copied from, is no weight here."""
     seen, waiting = set(losses), list(losses)
     while waiting:
-        held = waiting.pop()
-        if (held not in weights or held.is_cut) and held not in old:
-            waiting += [each for each in held.operands if each not in seen]
-            seen.update(held.operands)
+        value = waiting.pop()
+        if (value not in weights or value.is_cut) and value not in old:
+            waiting += [each for each in value.operands if each not in seen]
+            seen.update(value.operands)
     return seen & weights

@@ -74,9 +74,9 @@ class FirstSteps(Recorder):
 
     def add_loss_without_graph(self, loss: Tensor) -> None:
         """Note a pass that would give no gradient at all, and that the engine would refuse."""
-        held = self._values.of(loss, Site("", ()))
-        self._step.of_backward.sites.append(held.site)
-        self._step.of_backward.losses.append(held)
+        value = self._values.of(loss, Site("", ()))
+        self._step.of_backward.sites.append(value.site)
+        self._step.of_backward.losses.append(value)
 
     def before_write(self, call: Call) -> None:
         if self._follows_ops(call):
@@ -96,7 +96,7 @@ class FirstSteps(Recorder):
         self._ops += 1
         if not call.written:
             for tensor in call.operands:
-                if (held := self._values.known(tensor)) is None or not held.is_inner:
+                if (value := self._values.known(tensor)) is None or not value.is_inner:
                     self._note_use(tensor, call)
         self._values.after_op(call)
         if call.records:
@@ -110,8 +110,8 @@ class FirstSteps(Recorder):
         for tensor in () if self.is_done else tensors_of(fetch.batch, self.engine.tensor_type):
             known = self._values.known(tensor)
             operands = [] if known is None else [self._values.of(tensor, fetch.site)]
-            held = self._values.add(tensor, "next", fetch.site, operands)
-            held.role, held.arguments = "batch", f"rows {hash(tuple(fetch.indices)):x}"
+            value = self._values.add(tensor, "next", fetch.site, operands)
+            value.role, value.arguments = "batch", f"rows {hash(tuple(fetch.indices)):x}"
 
     def backward_started(self, backward: Backward) -> None:
         if self._step.is_over and backward.outer is None:
@@ -137,11 +137,11 @@ class FirstSteps(Recorder):
         watched = None if run.record is None else run.record.check_data.get(FirstSteps)
         if noted is None or watched is None or not run.grad_outputs:
             return
-        for output, held in watched:
+        for output, value in watched:
             gradient = run.grad_outputs[output] if output < len(run.grad_outputs) else None
             found = None if gradient is None else self._read_gradient(gradient)
-            if found is not None and held.print is not None and found[0] == held.print[0]:
-                noted.gradients[held] = found
+            if found is not None and value.print is not None and found[0] == value.print[0]:
+                noted.gradients[value] = found
 
     def backward_finished(self, backward: Backward) -> None:
         noted: NotedPasses | None = backward.check_data.get(FirstSteps)
@@ -151,12 +151,12 @@ class FirstSteps(Recorder):
         for tensor, known in self.weights.pairs():
             known.name = known.name or leaf_name(self.state, self.spans, tensor)
         for leaf, gradient in self._arrivals(backward):
-            held = self._values.add(gradient, backward.site.op, backward.site, noted.losses)
-            held.role = "gradient"
+            value = self._values.add(gradient, backward.site.op, backward.site, noted.losses)
+            value.role = "gradient"
             if not backward.builds_graph:
-                held.print = self._read_gradient(gradient)
-            if (weight := self._note_use(leaf, backward)) is not None and held.print is not None:
-                noted.arrivals[weight] = held
+                value.print = self._read_gradient(gradient)
+            if (weight := self._note_use(leaf, backward)) is not None and value.print is not None:
+                noted.arrivals[weight] = value
         if backward.builds_graph and not backward.accumulates:
             return  # Such a pass is a part of the forward computation, as for a gradient penalty.
         passes = step.of_backward if backward.accumulates else step.of_grad
@@ -164,9 +164,11 @@ class FirstSteps(Recorder):
         passes.losses += noted.losses
         passes.arrivals |= noted.arrivals
         passes.terms += [] if backward.record is None else [backward.record.terms]
-        for held, found in noted.gradients.items():
-            earlier = passes.gradients.get(held)
-            passes.gradients[held] = found if earlier is None else fingerprint.added(earlier, found)
+        for value, found in noted.gradients.items():
+            earlier = passes.gradients.get(value)
+            passes.gradients[value] = (
+                found if earlier is None else fingerprint.added(earlier, found)
+            )
         self._values.forget_numbers()
         self._values.in_pass = len(step.of_backward.sites)
         self._ranks = self.state.extras.ranks()
@@ -257,8 +259,8 @@ class FirstSteps(Recorder):
         if run is None or run.record is None or not run.record.site.op.endswith(".apply"):
             return
         if call.results and self.spans.is_user_code(self.spans.locate(call.site).path):
-            for _, held in run.record.check_data.get(FirstSteps, ()):
-                held.backward = [*held.backward[-31:], call.site]
+            for _, value in run.record.check_data.get(FirstSteps, ()):
+                value.backward = [*value.backward[-31:], call.site]
 
     def _note_use(self, tensor: Tensor, event: Call | Backward) -> NotedWeight | None:
         """Note the value that a weight has in this step. Any other tensor is passed over."""
@@ -273,11 +275,11 @@ class FirstSteps(Recorder):
                 return None
             weight = self._add_weight(tensor, is_parameter)
         if weight not in self._step.before or not self._step.passes.sites:
-            held = self._values.of(tensor, event.site)
-            if self._step.before.get(weight) is held:
+            value = self._values.of(tensor, event.site)
+            if self._step.before.get(weight) is value:
                 return weight
-            held.weight, held.role = weight, "weight"
-            self._step.before[weight] = held
+            value.weight, value.role = weight, "weight"
+            self._step.before[weight] = value
             if (storage := self.engine.storage(tensor)) is not None:
                 self._by_storage.put(storage, weight)
         return weight
@@ -308,12 +310,12 @@ class FirstSteps(Recorder):
     def _watch_gradients(self, call: Call) -> None:
         is_simple = len(call.records) == len(call.results) == 1 and not call.written
         for result in call.results:
-            held = self._values.known(result)
+            value = self._values.known(result)
             record = call.records[0] if is_simple else record_of(self.engine, result)
-            if record is not None and held is not None and held.site is call.site:
-                held.is_inner = True
-                record.check_data.setdefault(FirstSteps, []).append((result.output_nr, held))
-                unit = rounding.unit_of(held.dtype)
+            if record is not None and value is not None and value.site is call.site:
+                value.is_inner = True
+                record.check_data.setdefault(FirstSteps, []).append((result.output_nr, value))
+                unit = rounding.unit_of(value.dtype)
                 self._coarsest_unit = max(self._coarsest_unit, unit)
 
     def _arrivals(self, backward: Backward) -> list[tuple[Tensor, Tensor]]:
@@ -340,13 +342,17 @@ class FirstSteps(Recorder):
             return
         gradient = tensor.grad if self.engine.grad_fn(tensor) is None else None
         if gradient is not None:
-            held = self._values.of(gradient, site)
+            value = self._values.of(gradient, site)
             if self._loss_scale != 1:  # A loss scaler's kernel unscales it without a sign.
                 now = self._values.read(gradient)
-                if now is not None and held.print is not None and _has_other_size(now, held.print):
-                    held = self._values.add(gradient, "unscale_", held.site, [held])
-                    held.print = now
-            step.applied[weight] = held
+                if (
+                    now is not None
+                    and value.print is not None
+                    and _has_other_size(now, value.print)
+                ):
+                    value = self._values.add(gradient, "unscale_", value.site, [value])
+                    value.print = now
+            step.applied[weight] = value
             if not self.is_one_step and (array := self._values.array(gradient)) is not None:
                 step.tiny_shares[weight] = _tiny_share(array, self._coarsest_unit)
         elif step.dropped is not None:

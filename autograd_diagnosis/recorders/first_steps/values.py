@@ -11,7 +11,7 @@ import numpy as np
 
 from autograd_diagnosis.compare import fingerprint, fused
 from autograd_diagnosis.compare.fingerprint import Fingerprint
-from autograd_diagnosis.recorders.first_steps.notes import Held
+from autograd_diagnosis.recorders.first_steps.notes import NotedValue
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Spans
 from autograd_diagnosis.trace.actors import Actor
@@ -42,36 +42,37 @@ class Values:
         self._taken_apart: set[object] = set()
         self.in_pass = 0
         # Each with the last write to its storage at that time, and with its version.
-        self._held: WeakTable[tuple[Held, Held | None, int | None]] = WeakTable()
-        self._writes: WeakTable[Held] = WeakTable()  # By storage.
-        self._numbers: dict[int, tuple[object, Held]] = {}
-        self._exits: deque[Held] = deque(maxlen=_MAX_EXITS)  # The latest that dropped a graph.
+        self._latest: WeakTable[tuple[NotedValue, NotedValue | None, int | None]] = WeakTable()
+        self._writes: WeakTable[NotedValue] = WeakTable()  # By storage.
+        self._numbers: dict[int, tuple[object, NotedValue]] = {}
+        # The latest that dropped a graph.
+        self._exits: deque[NotedValue] = deque(maxlen=_MAX_EXITS)
         self._random_state = b""
 
-    def known(self, tensor: Tensor) -> Held | None:
-        entry = self._held.find(tensor)
+    def known(self, tensor: Tensor) -> NotedValue | None:
+        entry = self._latest.find(tensor)
         return None if entry is None else entry[0]
 
-    def of(self, tensor: Tensor, site: Site, is_read: bool = True) -> Held:
+    def of(self, tensor: Tensor, site: Site, is_read: bool = True) -> NotedValue:
         """Return what a tensor holds now. One that is new to us is first seen at `site`."""
-        entry = self._held.find(tensor)
+        entry = self._latest.find(tensor)
         write = self._writes.find(self._engine.storage(tensor)) if self._writes else None
         if entry is None:
-            held = self.add(tensor, "", site, ())
+            value = self.add(tensor, "", site, ())
         elif write is not entry[1] and write is not None:  # It was written through an alias.
             is_whole = write.shape == entry[0].shape and write.print is not None
             operands = [write] if is_whole else [entry[0], write]
-            held = self.add(tensor, write.op, write.site, operands)
-            held.arguments, held.is_cut = write.arguments, entry[0].is_cut
+            value = self.add(tensor, write.op, write.site, operands)
+            value.arguments, value.is_cut = write.arguments, entry[0].is_cut
         elif self._engine.version(tensor) != entry[2] and entry[0].print is not None:
-            held = self.add(tensor, "", site, ())
+            value = self.add(tensor, "", site, ())
         else:
-            held = entry[0]
-        if is_read and held.print is None:
-            held.print = self.read(tensor)
-        if held.is_tracked and held.hook is None and tensor._backward_hooks:
-            held.hook = self._site_of_hook(tensor)
-        return held
+            value = entry[0]
+        if is_read and value.print is None:
+            value.print = self.read(tensor)
+        if value.is_tracked and value.hook is None and tensor._backward_hooks:
+            value.hook = self._site_of_hook(tensor)
+        return value
 
     def _site_of_hook(self, tensor: Tensor) -> Site | None:
         """Where the registration of a hook was not seen, its definition stands in for that."""
@@ -80,17 +81,19 @@ class Values:
         own = [code for code in codes if self._spans.is_user_code(code.co_filename)]
         return Site("register_hook", (own[0], -1)) if own else None
 
-    def add(self, tensor: Tensor, op: str, site: Site, operands: Sequence[Held]) -> Held:
-        held = Held(tensor, op, site, operands)
-        held.in_pass = self.in_pass
+    def add(
+        self, tensor: Tensor, op: str, site: Site, operands: Sequence[NotedValue]
+    ) -> NotedValue:
+        value = NotedValue(tensor, op, site, operands)
+        value.in_pass = self.in_pass
         if (earlier := self.known(tensor)) is not None:
-            held.weight, held.hook = earlier.weight, earlier.hook
-        self.assign(tensor, held)
-        return held
+            value.weight, value.hook = earlier.weight, earlier.hook
+        self.assign(tensor, value)
+        return value
 
-    def assign(self, tensor: Tensor, held: Held) -> None:
+    def assign(self, tensor: Tensor, value: NotedValue) -> None:
         write = self._writes.find(self._engine.storage(tensor)) if self._writes else None
-        self._held.put(tensor, (held, write, self._engine.version(tensor)))
+        self._latest.put(tensor, (value, write, self._engine.version(tensor)))
 
     def read(self, tensor: Tensor) -> Fingerprint | None:
         array = self.array(tensor)
@@ -148,8 +151,8 @@ class Values:
             return False
         if self._is_loss_scaling(call) or result is call.operands[0]:
             return False
-        held = self.add(result, op.name, site, [self.of(each, site) for each in call.operands])
-        held.arguments, held.print = ", ".join("_" * len(call.args)), self.read(result)
+        value = self.add(result, op.name, site, [self.of(each, site) for each in call.operands])
+        value.arguments, value.print = ", ".join("_" * len(call.args)), self.read(result)
         return True
 
     def _add_results(
@@ -181,19 +184,19 @@ class Values:
         for output, result in enumerate(results):
             is_written = id(result) in written
             inner = self.known(result) if call.custom_function and not is_written else None
-            held = self.add(result, op.name, site, [*operands, inner] if inner else operands)
-            held.arguments, held.output, held.is_random = arguments, output, is_random
-            held.is_cut = is_cut and not is_written and result.is_floating_point()
-            held.is_blank = is_blank
+            value = self.add(result, op.name, site, [*operands, inner] if inner else operands)
+            value.arguments, value.output, value.is_random = arguments, output, is_random
+            value.is_cut = is_cut and not is_written and result.is_floating_point()
+            value.is_blank = is_blank
             if is_written and (storage := engine.storage(result)) is not None:
-                self._writes.put(storage, held)
-                self.assign(result, held)
+                self._writes.put(storage, value)
+                self.assign(result, value)
             # A tensor that is filled piece by piece, or many times over, is read when it is used.
             is_filled = is_written and (op.name == "__setitem__" or not operands)
             if not (is_blank or is_filled):
-                held.print = self._print_of(result, call, operands)
+                value.print = self._print_of(result, call, operands)
             if fused.is_fused(op.name):
-                held.inside = self._values_inside(call)
+                value.inside = self._values_inside(call)
 
     def _hidden_weights(self, call: CompiledCall) -> list[Tensor]:
         """Return the leaves that compiled code has reached by itself, as through a closure."""
@@ -223,15 +226,17 @@ class Values:
 
         return fused.values_inside(call.name, argument)
 
-    def _print_of(self, result: Tensor, call: Call, operands: list[Held]) -> Fingerprint | None:
+    def _print_of(
+        self, result: Tensor, call: Call, operands: list[NotedValue]
+    ) -> Fingerprint | None:
         keeps_elements = call.op.plain in _KEEPS_ELEMENTS and len(operands) == 1
         if keeps_elements and result.dtype == call.operands[0].dtype:
             return operands[0].print
         return self.read(result)
 
     def _is_blank(self, tensors: Sequence[Tensor]) -> bool:
-        held = self.known(tensors[0]) if tensors else None
-        return held is not None and held.is_blank and held.print is None
+        value = self.known(tensors[0]) if tensors else None
+        return value is not None and value.is_blank and value.print is None
 
     def _is_loss_scaling(self, call: Call) -> bool:
         is_product = call.name == "mul" and len(call.operands) == 2 and bool(call.records)
@@ -249,16 +254,16 @@ class Values:
 
     def _note_flag_or_hook(self, call: Call) -> None:
         tensor = call.operands[0]
-        held = self.of(tensor, call.site, is_read=call.name in _HOOKS)
+        value = self.of(tensor, call.site, is_read=call.name in _HOOKS)
         if call.name == "detach_":
-            cut = self.add(tensor, call.name, call.site, [held])
-            cut.is_cut = held.is_tracked
+            cut = self.add(tensor, call.name, call.site, [value])
+            cut.is_cut = value.is_tracked
         elif call.name in _HOOKS:
-            held.hook = call.site
-        elif held.is_tracked != tensor.requires_grad:
-            flagged = self.add(tensor, held.op, held.site, held.operands)
+            value.hook = call.site
+        elif value.is_tracked != tensor.requires_grad:
+            flagged = self.add(tensor, value.op, value.site, value.operands)
             serial = flagged.serial
-            vars(flagged).update(vars(held), serial=serial, is_tracked=tensor.requires_grad)
+            vars(flagged).update(vars(value), serial=serial, is_tracked=tensor.requires_grad)
             flagged.hook = None if tensor.requires_grad else call.site
 
     def _note_exit(self, call: Call) -> None:
@@ -267,16 +272,16 @@ class Values:
         if self._engine.storage(tensor) is None or not tensor.is_floating_point():
             return
         source = self.of(tensor, call.site)
-        held = Held(tensor, call.name, call.site, [source])
-        held.print, held.is_cut, held.is_tracked = source.print, tensor.requires_grad, False
-        if held.is_cut or source.is_cut or any(each.is_cut for each in source.operands):
-            self._exits.append(held)
+        value = NotedValue(tensor, call.name, call.site, [source])
+        value.print, value.is_cut, value.is_tracked = source.print, tensor.requires_grad, False
+        if value.is_cut or source.is_cut or any(each.is_cut for each in source.operands):
+            self._exits.append(value)
         if type(call.result) is float and len(self._numbers) < MAX_NUMBERS:
-            self._numbers[id(call.result)] = call.result, held
+            self._numbers[id(call.result)] = call.result, value
 
     def _operands_outside_tensors(
         self, call: Call, inputs: Iterable[Any], has_tensors: bool
-    ) -> list[Held]:
+    ) -> list[NotedValue]:
         values = [y for x in inputs for y in (x[:MAX_NUMBERS] if type(x) is list else [x])]
         found = [self._numbers[id(each)][1] for each in values if id(each) in self._numbers]
         if found or not self._exits:

@@ -39,9 +39,8 @@ class PassTaints:
 
     @classmethod
     def of(cls, backward: Backward) -> "PassTaints":
-        in_pass: PassTaints = backward.check_data.get(cls) or backward.check_data.setdefault(
-            cls, cls()
-        )
+        data = backward.check_data
+        in_pass: PassTaints = data.get(cls) or data.setdefault(cls, cls())
         return in_pass
 
     def send(self, node: Node, taints: Sequence[Taint]) -> None:

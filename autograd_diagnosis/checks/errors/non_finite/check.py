@@ -278,9 +278,8 @@ class NonFinite(Check):
         if call.operands and result is call.operands[0]:  # `to` may have had nothing to do.
             return False
         # A view has no values of its own, and may be vast, as after `expand`.
-        if (result._base is not None or op.aliases or op.makes_leaf) and self._is_alias(
-            call, result
-        ):
+        may_be_alias = result._base is not None or op.aliases or op.makes_leaf
+        if may_be_alias and self._is_alias(call, result):
             return False
         record = self.state.known_storage(result) if op.shares_with_numpy else None
         return record is None or not record.is_borrowed  # The program has not read that yet.

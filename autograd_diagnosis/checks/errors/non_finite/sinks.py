@@ -27,6 +27,7 @@ MIN_SKIPPED_STEPS = 3
 FROM_ANOTHER_RANK = "a NaN or inf arrived from another process; see that rank's finding"
 # How long a rank waits for the one that made a NaN to report it, before it does so itself.
 _SECONDS_FOR_THE_MAKER = 3.0
+_GIVEN = (Source.DATA, Source.NUMBER)  # No op has made such a value.
 _SKIPPED = "the program skipped that step, so no weight was harmed"
 
 
@@ -79,7 +80,7 @@ class Sinks:
         if is_loss and is_accident and self._is_new(taints) and self._pending(taints) is None:
             pending = Pending(taints, self.explain(taints, "the loss", site))
             pending.tested_at = self._check.engine.next_sequence_nr()
-            self._pass(pending)
+            self._warn_later(pending)
 
     def backward_started(self, backward: Backward) -> None:
         """If a pass runs what was computed before a test, that test has skipped only a term."""
@@ -97,7 +98,7 @@ class Sinks:
     def loss_did_not_spread(self, backward: Backward, taints: Taints) -> None:
         if self._is_new(taints):
             diagnosis = self.explain(taints, "the loss", backward.site)
-            self._pass(
+            self._warn_later(
                 Pending(taints, diagnosis, "every gradient is finite, so no weight is harmed")
             )
 
@@ -174,7 +175,7 @@ class Sinks:
         if self._gradients:
             bad = self._gradients.pop(self._check.state.leaf(tensor), None)
             if bad is not None and bad.accumulates:
-                self._pass(bad.pending)
+                self._warn_later(bad.pending)
 
     def gradients_cleared(self, leaves: Iterable[LeafRecord]) -> None:
         for leaf in leaves if self._gradients or self._received else ():
@@ -245,7 +246,7 @@ class Sinks:
             victim = "a gradient" if origin.is_gradient else "the loss"
             pending = Pending(taints, self.explain(taints, victim, step.site))
             pending.note = "the loss scaler skipped the step, so no weight was harmed"
-            self._pass(pending)
+            self._warn_later(pending)
         self._skips[key] = count, pending
 
     def failed_on(self, taints: Taints, site: Site) -> None:
@@ -265,11 +266,13 @@ class Sinks:
         for leaf, bad in list(self._gradients.items()):
             if bad.is_cleared:
                 del self._gradients[leaf]
-                self._pass(bad.pending)
+                self._warn_later(bad.pending)
         passing, self._passing = self._passing, []
         for pending in passing:
             if self._is_new(pending.taints):
-                warning = _noted(pending.diagnosis, self._harm(pending.taints) or pending.note)
+                warning = _noted(
+                    pending.diagnosis, self._harm_to_the_model(pending.taints) or pending.note
+                )
                 warning.finding = replace(warning.finding, severity=Severity.WARNING)
                 self._collector.report(warning)
 
@@ -278,7 +281,7 @@ class Sinks:
             is_guarded = bad.pending.taints[0].origin in self._guarded
             is_training = self._collector.has_optimizer
             if (is_guarded and (is_training or bad.is_cleared)) or (bad.is_cleared and is_training):
-                self._pass(bad.pending)
+                self._warn_later(bad.pending)
             else:
                 self._fail(bad.pending.taints, bad.pending.diagnosis)
         self._gradients.clear()
@@ -295,7 +298,7 @@ class Sinks:
     def _storage_id(self, gradient: Tensor | None) -> int:
         return 0 if gradient is None else id(self._check.engine.storage(gradient))
 
-    def _harm(self, taints: Taints) -> str:
+    def _harm_to_the_model(self, taints: Taints) -> str:
         """A step that is skipped may still leave a NaN in a model, as in running statistics."""
         modules, origins = self._check.state.sites.modules, {each.origin for each in taints}
         for module, _ in modules.labels.pairs():
@@ -307,7 +310,7 @@ class Sinks:
                     return f"no step applied it, but the model is harmed: `{path}` is not finite"
         return ""
 
-    def _pass(self, pending: Pending) -> None:
+    def _warn_later(self, pending: Pending) -> None:
         if pending.taints[0].origin.is_runaway:
             if self._first_runaway is not None:
                 return
@@ -355,9 +358,6 @@ class Sinks:
         ranks = self._check.state.extras.ranks()
         topic = f"{self._collector.serial}/non-finite"
         return ranks is None or ranks.claim(topic, after_seconds)
-
-
-_GIVEN = (Source.DATA, Source.NUMBER)
 
 
 def _is_remote(taints: Taints) -> bool:

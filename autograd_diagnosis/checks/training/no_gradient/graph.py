@@ -68,12 +68,12 @@ class Survey:
         return (id(code), offset) in self._calls
 
     def _note(self, mark: Mark, join: Site, is_before_a_layer: bool) -> None:
-        op, role = op_named(join.op), self.marks.setdefault(mark, Purpose())
+        op, purpose = op_named(join.op), self.marks.setdefault(mark, Purpose())
         compares = op.is_loss or op.plain in ("sub", "subtract", "nll_loss", "cosine_similarity")
         weighs = op.plain in ("mul", "multiply", "div", "divide", "true_divide")
-        role.is_only_a_target &= compares
+        purpose.is_only_a_target &= compares
         if not (compares or weighs):
-            role.feeds_the_model |= is_before_a_layer or op.plain in ("add", "cat")
+            purpose.feeds_the_model |= is_before_a_layer or op.plain in ("add", "cat")
 
 
 def is_layer(engine: Engine, node: Node) -> bool:

@@ -67,19 +67,20 @@ class IdleOptimizer(EvidenceCheck):
         # Other checks name a cut, a replaced tensor, or the line that keeps a weight out.
         if any(each.supported_steps() for each in self._others) or self._accidents.explains(step):
             return None
-        held = [each.tensor for each in step.record.weights]
+        tensors = [each.tensor for each in step.record.weights]
         site, built_at = self._built.find(step.optimizer) or (step.site, 0)
         others = [self.spans.span(last_pass, Role.STEP, "no step applies this pass")]
         message = "none of the optimizer's weights gets a gradient"
         label = "the loss does not depend on these weights"
         help = "compute the loss with these weights, or give the optimizer those that it does use"
-        if not any(each.requires_grad for each in held):
+        if not any(each.requires_grad for each in tensors):
             message, label = "the optimizer holds only frozen weights", "they are all frozen"
             help = "give the optimizer the weights that are to learn"
-            freezes = [mark.cut for mark in self._cuts.marks_of(held[-1:]) if mark.cut.is_freeze]
+            freezes = [mark.cut for mark in self._cuts.marks_of(tensors[-1:]) if mark.cut.is_freeze]
             root = self.state.sites.modules.root
             is_other_model = any(
-                each.is_parameter and root(each.tensor) is not root(held[-1]) for each in outsiders
+                each.is_parameter and root(each.tensor) is not root(tensors[-1])
+                for each in outsiders
             )
             if freezes and (freezes[0].time > built_at or not is_other_model):
                 help = f"take this out if they are to learn; otherwise {help}"

@@ -101,9 +101,8 @@ class WeightsWithoutGradient(EvidenceCheck):
         # A loss over several classes is flat only where it is solved or every label is ignored.
         if op.is_loss and not any(tuple(x.shape[1:2] or x.shape) == (1,) for x in made):
             return
-        if all(is_all_zero(engine, x) for x in made) and not all(
-            is_all_zero(engine, x) for x in given
-        ):
+        makes_zeros = all(is_all_zero(engine, each) for each in made)
+        if makes_zeros and not all(is_all_zero(engine, each) for each in given):
             cause = flat_op(run.record.forward_site, made[0] if made else None)
             for leaf in self._cuts.walk(run.node).leaves & self._zeroed.keys():
                 self._zeroed.pop(leaf).cause = cause
@@ -117,9 +116,8 @@ class WeightsWithoutGradient(EvidenceCheck):
                     (suspect, tensor)
                 )
         self._zeroed.clear()
-        if not any(each.use.site and not each.cause for _, each in self._suspects.pairs()) or (
-            self._survey.steps > MAX_SEARCHES
-        ):
+        has_open_cases = any(each.use.site and not each.cause for _, each in self._suspects.pairs())
+        if not has_open_cases or self._survey.steps > MAX_SEARCHES:
             self._survey = Survey(self.engine, self._cuts)
         self._survey.steps += 1
         causes = {key: functools.partial(self._explain, step, g) for key, g in groups.items()}
@@ -168,8 +166,8 @@ class WeightsWithoutGradient(EvidenceCheck):
         return Obstacle(cut.site, what, "the graph is cut here", help, cut=cut)
 
     def _is_meant(self, mark: Mark, tensor: Tensor) -> bool:
-        cut, role = mark.cut, self._survey.marks[mark]
-        if cut.is_freeze or (role.is_only_a_target and self._survey.has_weights):
+        cut, purpose = mark.cut, self._survey.marks[mark]
+        if cut.is_freeze or (purpose.is_only_a_target and self._survey.has_weights):
             return True
         if not is_stop_gradient(cut):
             return False
@@ -179,7 +177,7 @@ class WeightsWithoutGradient(EvidenceCheck):
         # Weights that are loaded, copied or in eval mode are a backbone or a teacher.
         is_given = any(site and actor_at(site) in (Actor.STATE_LOAD, Actor.COPY) for site in sites)
         is_in_eval_mode = bool(holders) and not holders[0][0].training
-        return cut.is_of_leaves or not role.feeds_the_model or is_given or is_in_eval_mode
+        return cut.is_of_leaves or not purpose.feeds_the_model or is_given or is_in_eval_mode
 
     def _dropped(self, use: Use) -> Obstacle | None:
         # The ops show where the result ends. Only the source shows if a caller was meant to pick.

@@ -15,6 +15,8 @@ VANISHED = 1e-5  # A rate below this share of its peak changes next to nothing.
 
 @dataclass(eq=False)
 class Schedule:
+    """The schedulers of one optimizer. `made` and `stepped` are the sites of the latest."""
+
     name: str = ""
     made: Site | None = None
     stepped: Site | None = None
@@ -59,9 +61,8 @@ class Schedule:
             self.restarts = 0 if self.is_past_half else self.restarts + 1
         self.made, self.position, self.end = event.site, 0, 0
         self.course.clear()
-        self.is_periodic = "gamma" in vars(event.scheduler) and not hasattr(
-            event.scheduler, "milestones"
-        )
+        scheduler = event.scheduler
+        self.is_periodic = "gamma" in vars(scheduler) and not hasattr(scheduler, "milestones")
 
     def add_scheduler_step(self, event: SchedulerEvent, optimizer: Any) -> None:
         scheduler, self.stepped = event.scheduler, event.site
