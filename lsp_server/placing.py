@@ -120,11 +120,11 @@ def _in_place_of(span: Span, then: str, document: Document) -> Place:
     return Place(document, moved)
 
 
-def _with_the_same_cause(is_static: Marker, found: _ByLine) -> Marker | None:
+def _with_the_same_cause(static: Marker, found: _ByLine) -> Marker | None:
     """A run may blame another line of the same fault, as the step for a missing `zero_grad()`."""
-    steps = (place for place in is_static.others if place.span.role is Role.STEP)
-    at_steps = (each for step in steps for each in found.at(step) if _is_same_kind(is_static, each))
-    return next(found.at(is_static.cause), None) or next(at_steps, None)
+    steps = (place for place in static.others if place.span.role is Role.STEP)
+    at_steps = (each for step in steps for each in found.at(step) if _is_same_kind(static, each))
+    return next(found.at(static.cause), None) or next(at_steps, None)
 
 
 def _is_same_kind(one: Marker, other: Marker) -> bool:

@@ -31,7 +31,7 @@ _GRADCHECK = "torch.autograd.gradcheck"
 
 
 class Alias:
-    """A second way to some memory. It keeps none of that alive, and counts as written."""
+    """An alias of a storage, which it does not keep alive. By default it counts as written."""
 
     def __init__(self, storage: Any) -> None:
         self.storage = Reference(storage)
@@ -110,7 +110,7 @@ class HiddenWrites:
         self._aliases: deque[Alias] = deque()
         self._is_owned: WeakTable[bool] = WeakTable()  # Nobody can unmap these storages.
         # By thread, as each numbers its own nodes: the next node's number at the last write that
-        # is taken for granted.
+        # was seen or had to be assumed.
         self._written_at: dict[int, int] = {}
         self._forward_threads: set[int] = set()
         # The storages behind aliases such as `.data`, on which `requires_grad` was set to False.
