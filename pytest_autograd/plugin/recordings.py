@@ -5,6 +5,7 @@ from typing import Any
 
 from autograd_diagnosis.compare.file import decode_run, write_recording
 from autograd_diagnosis.compare.recording import Run
+from autograd_diagnosis.model.words import counted
 from pytest_autograd.run.recordings import RecordAndCompare
 
 _MAX_NAMED_TESTS = 3
@@ -44,19 +45,14 @@ class SuiteRecordings:
     def summary(self) -> list[str]:
         lines = []
         if self._is_written:
-            lines.append(f"recorded {_tests(len(self._runs))} in {self._record}")
+            lines.append(f"recorded {counted(len(self._runs), 'test')} in {self._record}")
         elif self._record is not None and not self._runs:
             lines.append(f"nothing was recorded in {self._record}")
         if self._compare is not None:
-            lines.append(f"{_tests(len(self._same))} gave the same as in the recording")
+            lines.append(f"{counted(len(self._same), 'test')} gave the same as in the recording")
         if self._new:
             names = ", ".join(sorted(self._new)[:_MAX_NAMED_TESTS])
             more = ", ..." * (len(self._new) > _MAX_NAMED_TESTS)
-            lines.append(
-                f"not compared, as the recording lacks {_tests(len(self._new))}: {names}{more}"
-            )
+            tests = counted(len(self._new), "test")
+            lines.append(f"not compared, as the recording lacks {tests}: {names}{more}")
         return lines
-
-
-def _tests(count: int) -> str:
-    return f"{count} test{'s' * (count != 1)}"
