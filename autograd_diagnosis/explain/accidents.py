@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from autograd_diagnosis.history.record import OutsiderRecord
 from autograd_diagnosis.model.words import quoted
+from autograd_diagnosis.source.definitions import attribute_definition
 from autograd_diagnosis.source.leaves import make_leaf_last
+from autograd_diagnosis.source.names import last_name
 from autograd_diagnosis.source.sites import Site
 from autograd_diagnosis.source.spans import Location
 from autograd_diagnosis.source.user_code import package_of
@@ -63,6 +65,7 @@ class _Attribute:
     module: Any
     site: Site
     value: Any
+    location: Location | None = None  # Where it was set, if that was before the watch began.
     accident: Accident | None = None
 
 
@@ -82,6 +85,7 @@ class Accidents(Recorder):
         self._modules = self.state.sites.modules
         self._extras = self.state.extras
         self._plain = self.state.table(PlainAttributes)
+        self._set_unseen: WeakTable[dict[str, Location]] = WeakTable()  # By the module.
         self._places: WeakTable[dict[int, list[_Place]]] = WeakTable()  # By the step's event.
         self._born: WeakTable[int] = WeakTable()  # When each module was first seen.
         self._late: WeakTable[Late] = WeakTable()
@@ -155,26 +159,56 @@ class Accidents(Recorder):
         return bool(holders) and not holders[0][0].training and holders[-1][0].training
 
     def _hidden(self, tensor: Tensor, step: OptimizerEvent) -> Accident | None:
-        places = self._places.find(step) or self._places.put(step, self._places_by_leaf())
+        places = self._places.find(step) or self._places.put(step, self._places_by_leaf(step))
         for attribute, path, item in places.get(id(tensor), ()):
             module, value = attribute.module, attribute.value
             if self._is_hidden(module, value, tensor, item):
                 name = f"{self._modules.path(module)}.{path}".removeprefix(".")
                 if attribute.accident is None or not isinstance(value, _CONTAINERS):
-                    attribute.accident = self._explain_hidden(attribute.site, value, tensor)
+                    attribute.accident = self._explain_hidden(attribute, tensor)
                 is_plain_tensor = not self._extras.is_parameter(tensor)
                 return replace(attribute.accident, name=name, may_be_an_input=is_plain_tensor)
         return None
 
-    def _places_by_leaf(self) -> dict[int, list[_Place]]:
+    def _places_by_leaf(self, step: OptimizerEvent) -> dict[int, list[_Place]]:
         """One search serves all leaves, as a plain list may hide hundreds of layers."""
         places: dict[int, list[_Place]] = {}
+        for name, attribute in self._attributes(step):
+            for path, leaf, item in self._weights_in(attribute.value, name):
+                places.setdefault(id(leaf), []).append(_Place(attribute, path, item))
+        return places
+
+    def _attributes(self, step: OptimizerEvent) -> Iterator[tuple[str, _Attribute]]:
         for module, sites in self._plain.pairs():
             for name, site in list(sites.items()):
-                attribute = _Attribute(module, site, vars(module).get(name))
-                for path, leaf, item in self._weights_in(attribute.value, name):
-                    places.setdefault(id(leaf), []).append(_Place(attribute, path, item))
-        return places
+                yield name, _Attribute(module, site, vars(module).get(name))
+        roots = (self._modules.root(tensor) for tensor, _ in step.parameters)
+        models = {id(each): each for each in roots if self._extras.is_module(each)}
+        for module in (each for model in models.values() for each in model.modules()):
+            if id(module) not in self._set_unseen:
+                self._set_unseen.put(module, dict(self._definitions(module)))
+            for name, location in self._set_unseen[id(module)].value.items():
+                yield name, _Attribute(module, step.site, vars(module).get(name), location)
+
+    def _definitions(self, module: Any) -> Iterator[tuple[str, Location]]:
+        """Find in the source the plain attributes that were set before the watch began.
+
+        Nobody saw whether their layers were loaded or copied, so the source must show them made.
+        """
+        seen = {"_modules", "_parameters", "_buffers", *(self._plain.find(module) or ())}
+        for name, value in list(vars(module).items()):
+            if name in seen or not self._may_hide_weights(value):
+                continue
+            classes = {
+                type(item).__name__
+                for _, leaf, item in self._weights_in(value, name)
+                if self._extras.is_parameter(leaf) and not self._modules.holders(item)
+            }
+            if not classes:
+                continue
+            location = attribute_definition(module, name, self.spans.is_user_code)
+            if location and classes <= _calls_for_attribute(location, name):
+                yield name, location
 
     def _weights_in(
         self, value: Any, path: str, depth: int = 0
@@ -211,8 +245,9 @@ class Accidents(Recorder):
             not parameters or self._has_weight_in_optimizer(self._modules.root(module))
         )
 
-    def _explain_hidden(self, site: Site, value: Any, tensor: Tensor) -> Accident:
-        location = self.spans.locate(site)
+    def _explain_hidden(self, attribute: _Attribute, tensor: Tensor) -> Accident:
+        site, value = attribute.site, attribute.value
+        location = attribute.location or self.spans.locate(site)
         statement = location.statement
         given = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
         location = location if given is None else location.of(given)
@@ -338,6 +373,19 @@ class Accidents(Recorder):
             and (self.spans.is_user_code(code.co_filename) or package_of(code.co_filename))
         ]
         return Site(site.op, site.outer(depths[-1] + 1).stack, site.module) if depths else site
+
+
+def _calls_for_attribute(location: Location, name: str) -> set[str | None]:
+    """Return what is called by the statements of one method that mention an attribute."""
+    method = ast.walk(location.scope) if location.scope is not None else ()
+    simple = (x for x in method if isinstance(x, ast.Assign | ast.AnnAssign | ast.Expr))
+    return {
+        last_name(node.func)
+        for nodes in (list(ast.walk(each)) for each in simple)
+        if any(isinstance(node, ast.Attribute) and node.attr == name for node in nodes)
+        for node in nodes
+        if isinstance(node, ast.Call)
+    }
 
 
 def _name_of_nn(location: Location) -> str:
