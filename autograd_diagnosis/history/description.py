@@ -72,6 +72,7 @@ class Section:
     frozen_weights: int = 0  # How many of the optimizer's own were frozen when those were listed.
     rates: list[Course] = field(default_factory=list)  # One for each group.
     schedulers: Counter[str] = field(default_factory=Counter)  # The steps that each has taken.
+    later_schedulers: Counter[str] = field(default_factory=Counter)  # Since the latest step.
     clips: dict[tuple[float, bool], None] = field(default_factory=dict)  # Limit, and is it a norm.
     clipped_steps: int = 0  # Those in which a clip by norm changed the gradients.
     modes: Counter[ModeRecord] = field(default_factory=Counter)  # The steps that ran in each.

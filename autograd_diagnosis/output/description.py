@@ -206,8 +206,11 @@ def _rate(section: Section) -> str:
     courses = list(dict.fromkeys(_course(each) for each in section.rates if each.length))
     words = " and ".join(courses[:2]) + (f" and {len(courses) - 2} more" if courses[2:] else "")
     schedulers = []
-    for name, steps in section.schedulers.items():
-        is_each_step = abs(steps - section.steps) <= 1 < section.steps
+    counts = section.schedulers.copy()
+    counts.update(section.later_schedulers)
+    for name, steps in counts.items():
+        most = section.steps + section.skipped_steps + 1
+        is_each_step = section.steps > 1 and section.steps - 1 <= steps <= most
         times = counted(steps, "time")
         often = "once a step" if is_each_step else f"stepped {times}"
         schedulers.append(f"{name}, {often}")

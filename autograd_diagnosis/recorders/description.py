@@ -10,11 +10,11 @@ from autograd_diagnosis.history.record import PassRecord, StepRecord, TermOrigin
 from autograd_diagnosis.recorders.loss_terms import LossTerms
 from autograd_diagnosis.source.spans import locate
 from autograd_diagnosis.trace.engine import Tensor, is_lazy
-from autograd_diagnosis.trace.events import Backward, OptimizerEvent
+from autograd_diagnosis.trace.events import Backward, OptimizerEvent, SchedulerEvent
 from autograd_diagnosis.trace.handler import Context, Recorder
 from autograd_diagnosis.trace.levels import Level
 from autograd_diagnosis.trace.ops import op_named
-from autograd_diagnosis.trace.step_recorder import StepRecorder
+from autograd_diagnosis.trace.step_recorder import StepRecorder, share_rates
 from autograd_diagnosis.trace.tables import WeakTable
 
 MAX_SECTIONS = 32
@@ -34,6 +34,7 @@ class Description(Recorder):
         self._trained: dict[str, WeakTable[bool]] = defaultdict(WeakTable)  # By optimizer.
         self._last_step = 0
         self._has_built_optimizer = False
+        self._by_optimizer: WeakTable[Section] = WeakTable()
         self._passes = 0  # Those of the step that is under way, with a closure's later ones.
 
     def backward_finished(self, backward: Backward) -> None:
@@ -69,6 +70,8 @@ class Description(Recorder):
                 course.add(rate)
         self._add_weights(section, record)
         section.schedulers.update(record.scheduler_steps)
+        section.later_schedulers.clear()
+        self._by_optimizer.put(step.optimizer, section)
         if len(section.clips) < MAX_ROWS:
             section.clips.update(dict.fromkeys((x.limit, x.is_by_norm) for x in record.clips))
         section.clipped_steps += any(x.unclipped_norm != x.gradient_norm for x in record.weights)
@@ -78,6 +81,14 @@ class Description(Recorder):
         section = self._section(step.record.optimizer)
         if section.passes.length < section.steps:  # A step that is run again does not count.
             section.passes.add(self._passes)
+
+    def scheduler_stepped(self, event: SchedulerEvent) -> None:
+        optimizer = getattr(event.scheduler, "optimizer", None)
+        if optimizer is None or event.is_initial:
+            return
+        for other, section in self._by_optimizer.pairs():
+            if share_rates(optimizer, other):
+                section.later_schedulers[type(event.scheduler).__name__] += 1
 
     def step_skipped(self, step: OptimizerEvent) -> None:
         self._section_of(step).skipped_steps += 1

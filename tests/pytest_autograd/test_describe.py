@@ -232,6 +232,22 @@ def test_each_call_of_a_closure_counts_as_a_pass(described):
     assert "1 step of LBFGS, 3 backward passes a step" in text
 
 
+@pytest.mark.parametrize(("batches", "words"), [(1, "once a step"), (4, "stepped 3 times")])
+def test_a_schedulers_last_step_is_counted(torch, described, batches, words):
+    def train():
+        model = torch.nn.Linear(3, 2)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+        for _ in range(3):
+            for _ in range(batches):
+                optimizer.zero_grad()
+                model(torch.randn(4, 3)).square().mean().backward()
+                optimizer.step()
+            scheduler.step()
+
+    assert f"rate 0.1 -> 0.025, by StepLR, {words}" in described(train)[1]
+
+
 def test_passes_without_an_optimizer(torch, described):
     x = torch.ones(3, requires_grad=True)
     terms, text = described(lambda: (3 * x.sum()).backward())
