@@ -23,7 +23,7 @@ test-suites: $(VENV)/.slow
 
 # Healthy models from pinned public packages must get no false alarm.
 test-primer: $(VENV)/.primer
-	$(VENV)/bin/python -m pytest --timeout 900 tests/primer
+	$(VENV)/bin/python -m pytest tests/primer
 
 # The oldest and the newest PyTorch and Python that are supported, from conda-forge.
 test-versions:

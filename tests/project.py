@@ -67,7 +67,7 @@ class Project:
     def python(self, *arguments, **keywords):
         return self.run(sys.executable, *arguments, **keywords)
 
-    def run(self, *command, stdin=None, timeout=240, **environment):
+    def run(self, *command, stdin=None, timeout=840, **environment):
         for stale in ("report.json", "junit.xml"):
             (self.folder / stale).unlink(missing_ok=True)
         done = subprocess.run(

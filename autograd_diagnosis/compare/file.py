@@ -1,6 +1,5 @@
 """The file of `--record` and `--compare`. `docs/compare.md` describes it."""
 
-import contextlib
 import errno
 import json
 from collections.abc import Iterable, Sequence
@@ -36,12 +35,22 @@ def read_recording(file: Path) -> list[Run]:
         raise RecordingError(f"cannot read {file}: {error}") from None
 
 
+def recorded_tests(file: Path) -> dict[str, Run]:
+    """Return the runs that a new recording of some tests must keep. Raises RecordingError."""
+    if not file.is_file() or not file.stat().st_size:
+        return {}
+    try:
+        return {run.test: run for run in read_recording(file) if run.test}
+    except RecordingError as error:
+        raise RecordingError(f"{error}. Delete it to record all tests anew") from None
+
+
 def write_recording(file: Path, runs: Sequence[Run]) -> None:
     """Write `runs`, and keep what the file has of other tests. Raises OSError."""
-    by_test = {}
-    if any(run.test for run in runs):
-        with contextlib.suppress(RecordingError):
-            by_test = {run.test: run for run in read_recording(file) if run.test}
+    try:
+        by_test = recorded_tests(file) if any(run.test for run in runs) else {}
+    except RecordingError as error:
+        raise OSError(errno.EINVAL, str(error)) from None
     by_test |= {run.test: run for run in runs}
     ordered = [by_test[test] for test in sorted(by_test)]
     # A line for each run, so that version control shows which tests have changed.

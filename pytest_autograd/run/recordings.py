@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from autograd_diagnosis.compare.comparison import compare
-from autograd_diagnosis.compare.file import read_recording
+from autograd_diagnosis.compare.file import read_recording, recorded_tests
 from autograd_diagnosis.compare.recording import Recorded, Run
 from autograd_diagnosis.explain.mismatch import diagnose_difference
 from autograd_diagnosis.output.files import Format, is_stream, output_file
@@ -33,6 +33,8 @@ def recording_settings(
         file = output_file(record, Format.RECORDING)
         if is_stream(file):
             raise ValueError(f"cannot write {file}: a recording needs a file")
+        if of_tests:
+            recorded_tests(file)
         fields["record"] = str(file)
     if compare is not None:
         file = Path(compare).absolute()

@@ -147,6 +147,16 @@ def test_each_test_of_a_suite_is_compared_with_itself(project, options):
         watch(compare=project.folder / "good.json")
 
 
+@pytest.mark.parametrize("rest", ['"version": 2, "runs": []}', '"version": 1, "runs": [{"te'])
+def test_a_suite_keeps_a_recording_whose_other_tests_it_cannot_read(project, rest):
+    content = '{"format": "pytest-autograd recording", ' + rest
+    (project.folder / "good.json").write_text(content)
+    project.write("test_layers.py", SUITE)
+    run = project.pytest("--autograd-record=good.json")
+    assert run.status == pytest.ExitCode.USAGE_ERROR and "Delete it" in run.out, run.out
+    assert (project.folder / "good.json").read_text() == content
+
+
 @pytest.mark.parametrize("engine", BOTH_ENGINES)
 def test_a_failed_comparison_in_a_test_gets_the_cut_of_one_side(project, engine):
     project.write("test_own.py", OWN_COMPARISONS, engine)

@@ -34,7 +34,7 @@ def run(tmp_path_factory):
     shutil.copytree(HERE / "programs", project.folder, dirs_exist_ok=True)
     options = ["--autograd-describe", "--autograd-probe", "--tb=short"]
     options += ["-p", "xdist.plugin", "-n2", "--dist=loadfile"]
-    done = project.detect(*options, timeout=900, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    done = project.detect(*options, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     summaries = json.loads((project.folder / "report.json").read_text())["runs"]
     done.runs = {each["owner"].partition("::")[2]: each for each in summaries}
     return done

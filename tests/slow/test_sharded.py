@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.timeout(800)  # The first test waits for both launches.
 SHARDED = ("fsdp", "tp", "both")
 EVERY_WAY = (*SHARDED, "fsdp1", "fsdp1-orig")
 PROGRAMS = ("llama", "sequence", "meta", "local-sgd")

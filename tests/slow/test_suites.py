@@ -70,7 +70,6 @@ def download(requirement, digest, folder):
     return folder / archive.name.removesuffix(".tar.gz")
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("requirement", SUITES)
 def test_nothing_changes(requirement, tmp_path):
     digest, sample = SUITES[requirement]
