@@ -101,7 +101,7 @@ def test_lightning_keeps_its_losses():
 
 
 def test_lightning_layers_in_a_list():
-    """warning untrained-parameter: branches[0].weight and 3 more"""
+    """warning untrained-parameter: `branches[0].weight` and 3 more"""
 
     class Faulty(Regressor):
         def __init__(self):

@@ -1,6 +1,7 @@
 """Finds steps in which every gradient is exactly zero, and the op at which they vanish."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from autograd_diagnosis.checks.training.no_gradient.weights import WeightsWithoutGradient
@@ -128,5 +129,7 @@ class OnlyZeros(EvidenceCheck):
 
 
 def _has_only_zeros(record: StepRecord) -> bool:
+    if not math.isfinite(record.loss or 0.0):  # That has a finding of its own, with the cause.
+        return False
     with_gradient = [each for each in record.weights if each.gradient_norm is not None]
     return bool(record.passes and with_gradient) and all(x.has_only_zeros for x in with_gradient)
