@@ -160,7 +160,7 @@ def test_what_came_before_the_block_is_said(project):
         """,
     )
     out = project.python("a.py").out
-    assert "made before detection began" in out and "frozen before detection began" in out
+    assert "made before the trace began" in out and "frozen before detection began" in out
 
 
 def test_a_file_that_is_edited_during_the_run_is_not_quoted(project):
