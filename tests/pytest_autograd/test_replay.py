@@ -166,7 +166,6 @@ def test_a_teardown_error_of_the_first_run_stands(project):
     def test_fails(fragile):
         conflict()
     """,
-        engine="bundled",
     )
     assert "1 failed, 1 error" in run.out and "cleaning up failed" in run.out
 
@@ -192,7 +191,7 @@ def test_a_rank_is_traced_at_once_and_never_runs_again_alone(project):
         note("ran")
         conflict()
     """
-    project.write("test_a.py", COUNTED + tests)
+    project.write("test_a.py", COUNTED + tests, "torch")
     run = project.detect("--autograd-replay", RANK="0", WORLD_SIZE="2")
     assert run.causes == [("inplace-conflict", 12)]
     assert (project.folder / "notes.txt").read_text() == "ran\n"
@@ -249,7 +248,8 @@ def test_a_warning_keeps_its_line(project, option):
         with warnings.catch_warnings(record=True, action="always") as seen:
             torch.from_numpy(np.frombuffer(bytes(8)))
             layer(torch.ones(1)).backward()
-        assert [(each.filename, each.lineno) for each in seen] == [(__file__, 9), (__file__, 10)]
+        lines = [9] if torch.__version__ < "2.8" else [9, 10]  # 2.7 does not warn of the hook.
+        assert [(each.filename, each.lineno) for each in seen] == [(__file__, x) for x in lines]
     """
     project.write("test_a.py", source, "torch")
     run = project.pytest(option)

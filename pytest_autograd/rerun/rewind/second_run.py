@@ -1,12 +1,14 @@
 """Runs the notes of a bad step again, on the side, for the checks of the run to see."""
 
 import functools
+import inspect
 import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from autograd_diagnosis.model.errors import error_text
+from autograd_diagnosis.source.sites import Locals, Site
 from autograd_diagnosis.trace.containers import rebuilt
 from autograd_diagnosis.trace.engine import Tensor
 from autograd_diagnosis.trace.events import Call
@@ -152,15 +154,16 @@ class SecondRun(Recorder):
                 note.function.train(note.is_training)
         if note.random_state is not None:
             self._noter.streams.restore(note.random_state)
-        call = functools.partial(function, *args, **kwargs)
+        call, site = functools.partial(function, *args, **kwargs), note.site
         if note.op in ("backward", "grad"):
+            site = _caller_of(function, site)
             # The pass may lead into a graph of the program's, which it must not free.
             call.keywords["retain_graph"] |= self._error is None
         elif note.op:
             call = functools.partial(self.context.adapter.call, note.op, function, args, kwargs)
         self._outputs[note], self._running = {}, (note, self.engine.next_sequence_nr())
         with extras.in_modes(note.modes):
-            result = call_from(self.state.sites, note.site, call)
+            result = call_from(self.state.sites, site, call)
             results = returned_tensors(result, self.engine.tensor_type)
         self._outputs[note].update(enumerate([*results, *written]))
         if note.op == "grad":
@@ -196,3 +199,15 @@ class SecondRun(Recorder):
             with self.state.extras.api.enable_grad():
                 self._cut[value] = kept.detach().requires_grad_().clone()
         return self._cut[value]
+
+
+def _caller_of(function: Any, site: Site) -> Site:
+    """Return a site without the frames that a new call of `function` makes again."""
+    codes = [code for code, _ in site.frames()]
+    own = getattr(inspect.unwrap(function), "__code__", None)
+    if own is None or own not in codes:
+        return site
+    depth = codes.index(own) + 1
+    caller = site.outer(depth)
+    caller.locals = site.locals and Locals(site.locals.scopes[depth:])
+    return caller

@@ -45,8 +45,9 @@ def job(torch, width=8, loss_of=loss_of, **options):
     return model, lambda: train(model, optimizer, make_loader(torch, **options), loss_of)
 
 
-def test_another_process_gives_the_same_finding(project):
-    project.write("train.py", SCRIPT)
+def test_another_process_gives_the_same_finding(project, torch):
+    engine = "torch" if torch.__name__ == "torch" else "bundled"
+    project.write("train.py", SCRIPT, engine)
     first = project.script("--rewind", "--snapshot=bad.pt", "train.py")
     assert (first.status, first.causes) == (1, [("nan-forward", 11)])
     assert "before step 25 is in" in first.out and not (project.folder / "checkpoint").exists()
@@ -55,7 +56,7 @@ def test_another_process_gives_the_same_finding(project):
     for field in ("message", "spans", "notes", "step"):
         assert again.findings[0][field] == first.findings[0][field]
 
-    project.write("train.py", SCRIPT.replace("8", "6"))
+    project.write("train.py", SCRIPT.replace("8", "6"), engine)
     other = project.script("--resume=bad.pt", "train.py")
     assert other.status == 2 and "belongs to another model" in other.out
     assert "Traceback" not in other.out
