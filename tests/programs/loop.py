@@ -227,6 +227,22 @@ def test_frozen_target_network_is_clipped():
         learn(model, optimizer, before_step=clip)
 
 
+def test_optimizer_clips_inside_its_step():
+    """clean"""
+
+    class ClippingSGD(torch.optim.SGD):
+        def step(self):
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            super().step()
+
+    model = nn.Linear(4, 1)
+    optimizer = ClippingSGD(model.parameters(), lr=0.1)
+    for _ in range(8):
+        optimizer.zero_grad()
+        model(torch.randn(8, 4)).square().mean().backward()
+        optimizer.step()
+
+
 def test_clip_after_the_step_only_reads_the_norm():
     """clean"""
     model, optimizer = start()

@@ -51,8 +51,11 @@ class IneffectiveClip(EvidenceCheck):
         self._recorder = context.check(StepRecorder)
         self._clips: list[_Clip] = []
         self._has_scaler = False
+        self._judged_step = 0  # The number of the latest step that `before_step` has seen.
 
     def gradients_clipped(self, clipping: Clipping) -> None:
+        if self.state.thread.step_depth and self._judged_step > self.collector.step_count:
+            return  # The optimizer itself clips, as SAM does, or a later call of its closure.
         weights = [each for each in clipping.parameters if each.requires_grad and each.is_leaf]
         if clipping.limit == math.inf or (not weights and self._are_paused(clipping.parameters)):
             return
@@ -74,6 +77,7 @@ class IneffectiveClip(EvidenceCheck):
 
     def before_step(self, step: OptimizerEvent) -> None:
         self._has_scaler |= step.scaler is not None
+        self._judged_step = step.record.number
         clips = self._take_clips(step) if self._clips else []
         faults = [(clip.site.key, self._fault(step, clip)) for clip in clips]
         causes = {site: explain for site, explain in faults if explain}
