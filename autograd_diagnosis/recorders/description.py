@@ -111,9 +111,9 @@ class Description(Recorder):
 
     def _section(self, optimizer: str) -> Section:
         sections = self.collector.sections
-        if optimizer not in sections and len(sections) >= MAX_SECTIONS:
-            return Section(optimizer)
-        return sections.setdefault(optimizer, Section(optimizer))
+        if optimizer not in sections and len(sections) < MAX_SECTIONS:
+            sections[optimizer] = Section(optimizer)
+        return sections[optimizer] if optimizer in sections else Section(optimizer)
 
     def _add_terms(self, section: Section, passes: Sequence[PassRecord]) -> dict[str, float]:
         """Return each row's mean over the passes, by the name of its curve."""
