@@ -9,8 +9,8 @@ from autograd_diagnosis.debugger.stop import Diagnosis
 from autograd_diagnosis.explain.cut_help import describe_cut, switch_of
 from autograd_diagnosis.explain.nodes import dtype_of
 from autograd_diagnosis.model.kinds import Kind
-from autograd_diagnosis.model.words import listed
-from autograd_diagnosis.model.words import weights as counted
+from autograd_diagnosis.model.words import counted, listed
+from autograd_diagnosis.model.words import weights as counted_weights
 from autograd_diagnosis.recorders.cuts import leaves_behind, likeliest_first
 from autograd_diagnosis.source.definitions import attribute_definition, definition_of
 from autograd_diagnosis.source.sites import Site
@@ -55,13 +55,13 @@ class UnmovedWeights(Check):
         group, *others = groups.values()
         cause, names = group[0][0], listed(list(dict.fromkeys(each.name for _, each in group)))
         what = "got only gradients of zero" if group[0][1].has_moved else "did not change"
-        notes = [f"{names} {what} in {steps} call{'s' * (steps > 1)} of the step"]
+        notes = [f"{names} {what} in {counted(steps, 'call')} of the step"]
         if rest := [each.name for other in others for _, each in other]:
             notes.append(f"{listed(rest)} did not train either, because of other lines")
         obstacle = cause.obstacle
         return self.diagnose(
             cause.kind,
-            f"{obstacle.message}, so {counted(len(group), 'does', 'do')} not train",
+            f"{obstacle.message}, so {counted_weights(len(group), 'does', 'do')} not train",
             obstacle.site,
             obstacle.label,
             location=obstacle.location,
